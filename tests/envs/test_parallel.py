@@ -3,7 +3,6 @@ import pytest
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
 from pettingzoo.test import parallel_api_test
-from pettingzoo.utils import parallel_to_aec
 from PIL import Image
 
 import tiltyard
@@ -128,17 +127,7 @@ def test_gymnasiums_wrappers_are_refused():
         make_plan(world("Party") | {"env.wrappers": ["FlattenObservation"]})
 
 
-def in_turns():
-    return parallel_to_aec(Party())
-
-
-@pytest.mark.parametrize(
-    ("name", "cause"),
-    [
-        ("Unequal", r"guest_0 has Discrete\(2\), and guest_1 has"),
-        ("in_turns", "needs the parallel API"),
-    ],
-)
-def test_what_one_policy_cannot_play_is_refused(name, cause):
+def test_what_one_policy_cannot_play_is_refused():
+    cause = r"guest_0 has Discrete\(2\), and guest_1 has .* as in agents.guest_1=other"
     with pytest.raises(tiltyard.BadInput, match=cause):
-        make_plan({"env.id": f"{__name__}:{name}"})
+        make_plan({"env.id": f"{__name__}:Unequal"})

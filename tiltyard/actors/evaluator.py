@@ -1,12 +1,13 @@
 """The evaluator: plays eval mode on fixed seeds, so that scores can be compared."""
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import torch
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from tiltyard.core import seeds
 from tiltyard.core.config import Section
@@ -27,10 +28,27 @@ class BaseEvalConfig(Section):
     episodes: int = Field(10, ge=1, le=1_000_000)
 
 
+def _player_name(written: Any) -> Any:
+    text = str(written) if type(written) is int else written
+    return text.lower() if isinstance(text, str) and re.fullmatch(r"[\w-]+", text) else text
+
+
+def _as_list(written: Any) -> Any:
+    return [written] if isinstance(written, str) else written or []
+
+
+# This is a policy's name, `random`, a script as module:function, or a run's folder.
+PlayerName = Annotated[str, BeforeValidator(_player_name), Field(min_length=1)]
+
+
 class EvalConfig(BaseEvalConfig):
     """The `eval.*` keys of a run in an environment."""
 
     max_steps: int | None = Field(None, ge=1)
+    opponent: Annotated[tuple[PlayerName, ...], BeforeValidator(_as_list)] = Field(
+        (), max_length=16
+    )
+    opening: int | None = Field(None, ge=0)  # A game begins with so many random steps.
 
     def step_limit(self, environment: Environment) -> int:
         """Return the number of steps at which an evaluation episode is cut off."""

@@ -29,7 +29,8 @@ KEPT_DATASET = re.compile(r"dataset-[0-9a-f]{16}\.json")  # a run's copy of one 
 _registered: dict[str, object] = {}
 # These folders are not on the import path yet. Each has the entry that it is to stand before.
 _deferred: dict[str, str] = {}
-_LIBRARIES = ("tiltyard", "gymnasium", "ale_py", "ray")  # A run may name these with no approval.
+# A run may name these with no approval.
+_LIBRARIES = ("tiltyard", "gymnasium", "ale_py", "pettingzoo", "ray")
 _PLAIN = (bool, int, float, complex, str, bytes, type(None))
 _MOST_ITEMS = 10_000  # A fingerprint covers only so many items of one list or dict.
 

@@ -107,7 +107,9 @@ class ParallelGame:
             moves = not (terminated or truncated) and (acted or seen is not None)
             rewards = paid.get(agent, 0), own.get(agent, 0)
             ending = acted and terminated, acted and truncated
-            yield Turn(agent, seen if acted or moves else None, infos.get(agent), *rewards, moves, *ending)
+            yield Turn(
+                agent, seen if acted or moves else None, infos.get(agent), *rewards, moves, *ending
+            )
 
     def unpaid(self) -> Mapping[Any, Any]:
         """Return the own rewards that no turn has told of yet, for a game that is cut off."""

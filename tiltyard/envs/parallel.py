@@ -12,6 +12,7 @@ from tiltyard.envs.batch import SerialBatch, StepResult
 from tiltyard.envs.multi_agent import step_together
 from tiltyard.envs.source import EnvSource
 
+
 class ParallelBatch(SerialBatch):
     """A batch of games, in which an agent's episode runs from its joining to its leaving.
 

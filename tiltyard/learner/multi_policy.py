@@ -37,7 +37,12 @@ class MultiPolicyLearner:
         states = state.get("policies", {})
         self._learners = {
             name: Learner(
-                blueprint, device, seed, named_part(name, weights or {}) or None, states.get(name, {}), team
+                blueprint,
+                device,
+                seed,
+                named_part(name, weights or {}) or None,
+                states.get(name, {}),
+                team,
             )
             for name, blueprint in blueprints.items()
         }

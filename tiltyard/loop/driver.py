@@ -34,6 +34,7 @@ from tiltyard.loop.local import LocalBackend
 from tiltyard.loop.plan import Plan
 from tiltyard.loop.pool import FailureCounter, TrainingActors
 from tiltyard.loop.recorder import Recorder, make_row, prefix_metrics
+from tiltyard.loop.self_play import SelfPlay
 from tiltyard.loop.stopping import StopSignals
 from tiltyard.loop.updates import MAX_IN_FLIGHT, UpdateQueue
 from tiltyard.runs.disk import describe_changes
@@ -113,8 +114,12 @@ class Driver:
         self._stopwatch = stopwatch
         self._saved_at = stopwatch.seconds
         self._row_has_evaluation = False  # This is about the last row.
-        self._buffer = RolloutBuffer(backend, actors, self._config.collect)
         self._updates = UpdateQueue(backend, actors)
+        self._self_play = None
+        if plan.self_play:
+            self._self_play = SelfPlay(plan.self_play, plan.state.get("pool"), backend)
+            self._self_play.add_if_due(self._updates.weights, self._updates.finished)
+        self._buffer = RolloutBuffer(backend, actors, self._config.collect, self._self_play)
         self._evaluations = EvaluationSchedule(actors, plan)
 
     @property
@@ -264,6 +269,9 @@ class Driver:
             row = make_row(command, envelopes, report, evaluation, seconds, lap)
             if epoch := self._plan.epoch:
                 row["train/epoch"] = epoch.passes(row["steps"])
+            if self._self_play:
+                pool = self._self_play.observe(envelopes, self._updates.weights, command)
+                row |= prefix_metrics("train", pool)
             self._recorder.append(row)
             self._recorder.add_samples([group for each in envelopes for group in each.samples])
             for message in [message for each in envelopes for message in each.recoveries][:1]:
@@ -356,6 +364,8 @@ class Driver:
                 "command": self._updates.newest.state,
             }
             state["evaluations"] = self._evaluations.state()
+            if self._self_play:
+                state["pool"] = self._self_play.pool.state()
             weights = self._backend.get(self._updates.weights).weights
             path = self._recorder.save_last(self._counters, weights, state)
         if self._counters.updates:  # The first checkpoint holds nothing that was learned.

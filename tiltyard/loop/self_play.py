@@ -28,9 +28,13 @@ class SelfPlayConfig(Section):
 class SelfPlay:
     """The run's pool of its own earlier weights, and what each collector holds of it."""
 
-    def __init__(self, config: SelfPlayConfig, state: Mapping[str, Any] | None, backend: Backend) -> None:
+    def __init__(
+        self, config: SelfPlayConfig, state: Mapping[str, Any] | None, backend: Backend
+    ) -> None:
         self._config, self._backend = config, backend
-        self.pool = OpponentPool.restored(state, config.size) if state else OpponentPool(config.size)
+        self.pool = (
+            OpponentPool.restored(state, config.size) if state else OpponentPool(config.size)
+        )
         self._stored: dict[str, Future] = {}  # The object store has these members' weights already.
         self._sent: WeakKeyDictionary[Actor, set[str]] = WeakKeyDictionary()
 
@@ -51,13 +55,18 @@ class SelfPlay:
             {int(name): share * own for name, own in self.pool.shares().items()},
             {int(name): members[name].details for name in new},
         )
-        sent = (self._stored.get(name) or Broadcast(int(name), members[name].weights) for name in new)
+        sent = (
+            self._stored.get(name) or Broadcast(int(name), members[name].weights) for name in new
+        )
         return [draw, *sent]
 
-    def observe(self, envelopes: Sequence[Envelope]) -> Metrics:
-        """Count one update's games against the pool, and return the metrics of self-play."""
+    def observe(
+        self, envelopes: Sequence[Envelope], weights: Future, command: CommandOutput
+    ) -> Metrics:
+        """Count an update's games, add its weights if they are due, and return the metrics."""
         results = Tally.merged(envelope.results for envelope in envelopes)
         self.pool.record(results)
+        self.add_if_due(weights, command)
         totals = [results.total(name) for name in results.means()]
         games = sum(count for _, count in totals)
         score = sum(points for points, _ in totals) / games if games else None

@@ -1,4 +1,4 @@
-"""The one-move look-ahead that the recipe `connect-four` is scored against. It never trains on it."""
+"""The one-move look-ahead that the recipe `connect-four` is scored against, and never trains on."""
 
 from collections.abc import Mapping
 
@@ -19,7 +19,7 @@ _LINES = np.array(
 
 
 def look_ahead(observation: Mapping[str, Array], rng: np.random.Generator) -> int:
-    """Win at once if a move does, or else block the other's winning move, or else play at random."""
+    """Take a winning move, or else block the other's winning move, or else play at random."""
     board = observation["observation"]  # [row from the top, column, ours or theirs]
     columns = np.flatnonzero(observation["action_mask"])
     landings = (ROWS - 1 - board.sum((0, 2))[columns]) * COLUMNS + columns

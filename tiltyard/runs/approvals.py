@@ -27,6 +27,7 @@ _Pairs = list[tuple[str, Any]]  # A damaged or hostile file may give one dotted 
 # also offers whatever it has imported, so a package's name alone proves nothing.
 _HARMLESS_LIBRARIES = re.compile(
     r"gymnasium\.(envs\.[a-z0-9_.]+:\w+Env|wrappers(\.[a-z_]+)*[.:][A-Z]\w+)"
+    r"|pettingzoo\.classic\.[a-z_]+_v\d+:(raw_|parallel_)?env"
     r"|ale_py(\.(env|vector_env)|:ALE/[\w-]+)?"
     r"|ray\.rllib\.algorithms\.ppo\.[a-z_.]+:(DefaultPPOTorchRLModule|PPOCatalog)"
 )
@@ -175,6 +176,8 @@ def _arguments(key: str, pairs: _Pairs) -> tuple[str, ...]:
     groups = tuple((declared_table("program_arguments") | _ARGUMENTS).get(key, ()))
     if key.endswith(".url"):  # A server is sent the secret in the variable that this key names.
         groups = (f"{key[:-3]}key_variable",)
+    if key.startswith("policies.") and key.endswith(".model"):
+        groups = (f"{key}_kwargs",)
     given = _below(groups, pairs)
     return tuple(sorted({f"{_escaped(name)}={_json(value)}" for name, value in given}))
 

@@ -40,6 +40,7 @@ _SECTIONS = (*_COMMON_SECTIONS, "aws", "aws.redteam", *declared("groups"))
 _PATHS = ("aws.include", "aws.include.", *declared("paths"))
 _MODELS = ("policy.model", *declared("models"))
 _OBJECTS = ("policy.name", "policy.model", "callbacks", "callbacks.", *declared("objects"))
+_NAMED_POLICY = re.compile(r"(policies\.[^.]+)(.*)", re.IGNORECASE | re.DOTALL)
 TEXTS = declared("texts")
 _STORED = Path(os.devnull)  # as a folder: the paths of these keys have been resolved already
 
@@ -62,14 +63,15 @@ def flatten(values: Mapping[Any, Any], folder: Path, prefix: str = "") -> Keys:
     keys: Keys = {}
     for written, value in values.items():
         key = _canonical(prefix + str(written).strip())
-        if isinstance(value, Blank) and _may_be_blank(key):
+        kind = _kind_of(key)
+        if isinstance(value, Blank) and _may_be_blank(kind):
             value = None
         if key.partition(".")[0] == "stages":
             parsed = _flatten_stages(str(written).strip(), value, folder)
-        elif _is_group(key, value):
+        elif _is_group(kind, value):
             parsed = flatten(value or {}, folder, f"{key}.")
         else:
-            parsed = {key: _read_value(key, value, folder)}
+            parsed = {key: _read_value(key if isinstance(value, Blank) else kind, value, folder)}
         for twice in parsed.keys() & keys.keys():
             raise BadInput(f"The key {twice} is given twice.")
         keys |= parsed
@@ -156,10 +158,19 @@ def _is_group(key: str, value: Any) -> bool:
 def _canonical(key: str) -> str:
     if key.count(".") > MAX_DEPTH:
         raise BadInput(f"The key {key[:40]}... is nested more than {MAX_DEPTH} deep.")
+    if named := _NAMED_POLICY.fullmatch(key):
+        return named[1].lower() + _canonical(f"policy{named[2]}").removeprefix("policy")
     for group in _USERS_OWN:
         if key.lower().startswith(f"{group}."):
             return group + key[len(group) :]
     return str(declared_table("short_keys").get(key.lower(), key.lower()))
+
+
+def _kind_of(key: str) -> str:
+    """Return the key whose rules this one follows, where a part of it is a name of the user's."""
+    if named := _NAMED_POLICY.fullmatch(key):
+        return "init" if named[2] == ".init" else f"policy{named[2]}"
+    return "agents.*" if key.startswith("agents.") else key
 
 
 def _read_value(key: str, value: Any, folder: Path) -> Any:

@@ -31,13 +31,18 @@ _FORMATS = ("huggingface", "rllib", "onnx", "ml-agents")
 
 
 def load(
-    run: str | os.PathLike[str], overrides: Overrides = None, *, checkpoint: str = "best"
+    run: str | os.PathLike[str],
+    overrides: Overrides = None,
+    *,
+    checkpoint: str = "best",
+    policy: str | None = None,
 ) -> Any:
     """Return the policy of the best checkpoint, or of the last one where there is no best.
 
-    It is an `Agent`, or for a language model a `TextAgent`.
+    It is an `Agent`, or for a language model a `TextAgent`. If the run trained several policies,
+    `policy` names one.
     """
-    workload, stored = open_run(run, overrides, checkpoint)
+    workload, stored = open_policy(run, overrides, checkpoint, policy)
     return workload.load(stored)
 
 
@@ -50,11 +55,13 @@ def evaluate(
     video: str | os.PathLike[str] | None = None,
     baseline: str | None = None,
     record: str | os.PathLike[str] | None = None,
+    policy: str | None = None,
 ) -> Evaluation:
     """Play the run's own evaluation episodes, or those of another `seed` or `env.kwargs`.
 
     A `baseline` plays them in the policy's place: `random`, or a game's own `script`. The
-    steps go to the new Parquet file `record`, as demonstrations.
+    steps go to the new Parquet file `record`, as demonstrations. Of several policies, `policy`
+    names the one to score.
     """
     if (baseline := baseline and baseline.lower()) not in (None, *_BASELINES):
         raise unknown_name("baseline", str(baseline), _BASELINES)
@@ -62,11 +69,15 @@ def evaluate(
     if not has_weights(run) and (artefact := find_artefact(os.fspath(run))):
         if record is not None:
             raise BadInput(f"{run} is no run of a control policy, so it cannot be recorded.")
-        return artefact.evaluate(keys, has_options=bool(baseline or video or checkpoint != "best"))
+        has_options = bool(baseline or video or policy or checkpoint != "best")
+        return artefact.evaluate(keys, has_options=has_options)
     untouched = checkpoint == "untouched"
     workload, stored = open_run(run, keys, "best" if untouched else checkpoint, needs_env=True)
+    if policy is not None:
+        workload.one_policy(stored, policy)  # This refuses a name that the run has not got.
     video_path = None if video is None else Path(video)
-    return workload.evaluate(stored, EvaluateOptions(untouched, video_path, baseline, record))
+    options = EvaluateOptions(untouched, video_path, baseline, record, policy)
+    return workload.evaluate(stored, options)
 
 
 def export_model(
@@ -78,6 +89,7 @@ def export_model(
     merge: bool = False,
     checkpoint: str = "best",
     key: str | os.PathLike[str] | None = None,
+    policy: str | None = None,
 ) -> Path | str:
     """Write a run's model into the folder `out`, whole or not at all, and return that folder.
 
@@ -88,10 +100,21 @@ def export_model(
     if (format := (format or "huggingface").lower()) not in _FORMATS:
         raise unknown_name("format", format, _FORMATS)
     location = require_empty(out)
-    workload, stored = open_run(run, overrides, checkpoint)
+    workload, stored = open_policy(run, overrides, checkpoint, policy)
     with Globals().in_use(), staged_folder(location) as folder:
         workload.export(stored, folder, ExportOptions(format, merge, key))
     return location
+
+
+def open_policy(
+    run: str | os.PathLike[str],
+    overrides: Overrides = None,
+    checkpoint: str = "best",
+    policy: str | None = None,
+) -> tuple[Workload[Any], StoredRun]:
+    """Do as `open_run` does, for one policy of a run that may have several."""
+    workload, stored = open_run(run, overrides, checkpoint)
+    return workload.one_policy(stored, policy)
 
 
 def open_run(

@@ -44,6 +44,7 @@ class Machine:
 
     has_collectors: bool = False  # the collectors will be processes on this machine
     probe_gpu: GPUProbe = None
+    is_elsewhere: bool = False  # the plan is only for an estimate, so free memory here is no limit
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,7 @@ class EvaluateOptions:
     video: Path | None = None
     baseline: str | None = None
     record: str | os.PathLike[str] | None = None  # The steps go to this Parquet file.
+    policy: str | None = None  # Only this one of the run's policies is scored.
 
 
 @dataclass(frozen=True)
@@ -121,6 +123,12 @@ class Workload(ABC, Generic[RunConfigT]):
         `values` are all of the recipe's keys, nested, and `given` are those that the user wrote.
         """
         return {}
+
+    def one_policy(self, run: StoredRun, name: str | None) -> tuple["Workload[Any]", StoredRun]:
+        """Return the workload and the checkpoint of the named policy alone, or of the only one."""
+        if name is not None:
+            raise BadInput(f"{run.source} has no named policies, and so none that is {name}.")
+        return self, run
 
     def unused_keys(self) -> dict[str, str]:
         """Return the keys of `policy` that this config makes no use of, each with the reason."""

@@ -1,4 +1,4 @@
-"""The collector of a game: it seats the run's policies, and opponents from the pool if there is one."""
+"""The collector of a game: it seats the run's policies, and any opponents from the pool."""
 
 import time
 from collections.abc import Callable, Mapping
@@ -18,7 +18,16 @@ from tiltyard.actors.multi_agent.players import (
 )
 from tiltyard.core import seeds
 from tiltyard.core.errors import Cancelled
-from tiltyard.core.payloads import Broadcast, Envelope, PoolDraw, Segment, Settings, Tally, named_part, policy_metric
+from tiltyard.core.payloads import (
+    Broadcast,
+    Envelope,
+    PoolDraw,
+    Segment,
+    Settings,
+    Tally,
+    named_part,
+    policy_metric,
+)
 from tiltyard.envs.probe import Environment
 
 
@@ -82,7 +91,11 @@ class MultiAgentCollector:
             self._update_pool(draw, new_members)
         if matches.lesson_tracker:
             lessons = len(matches.lesson_tracker.names) - 1
-            drawn = draw_lessons(settings, len(matches.all), self._rng) if "lesson" in settings else lessons
+            drawn = (
+                draw_lessons(settings, len(matches.all), self._rng)
+                if "lesson" in settings
+                else lessons
+            )
             matches.lesson_tracker.assign(drawn)
         if is_first:  # Games run on across rollouts from here.
             self._note_columns()

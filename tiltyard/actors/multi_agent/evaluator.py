@@ -1,4 +1,4 @@
-"""The evaluator of a game: the run's policies play fixed opponents, from each side equally often."""
+"""The evaluator of a game: the run's policies play fixed opponents, from each side alike."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -109,7 +109,9 @@ class MultiAgentEvaluator:
         self.matches = Matches(environment, envs, **extra)
 
     def _build(self, specs: Mapping[int, PlayerSpec]) -> dict[int, Player]:
-        built = {each: each.build(self._rng, explores=False) for each in dict.fromkeys(specs.values())}
+        built = {
+            each: each.build(self._rng, explores=False) for each in dict.fromkeys(specs.values())
+        }
         return {seat: built[each] for seat, each in specs.items()}
 
     @torch.no_grad()
@@ -143,7 +145,10 @@ class MultiAgentEvaluator:
         self.matches.logs = self._logs
         played = {name: self._games(name, count, moves) for name, moves in openings.items()}
         self.matches.logs = {}
-        games, first = [game for each in played.values() for game in each], next(iter(played.values()))
+        games, first = (
+            [game for each in played.values() for game in each],
+            next(iter(played.values())),
+        )
         for name, total in (pair for game in games for pair in game.returns):
             by_policy.add({policy_metric(name): total})
         measured = _rates(first) | {"distinct_games": len({game.trace for game in first})}
@@ -162,7 +167,11 @@ class MultiAgentEvaluator:
 
     def _choose_opening(self, opponent: str | None) -> int:
         """Return a few moves if two players who never vary would repeat one game, or else 0."""
-        if self._spec.opening is not None or opponent in (None, RANDOM) or self._seats.is_simultaneous:
+        if (
+            self._spec.opening is not None
+            or opponent in (None, RANDOM)
+            or self._seats.is_simultaneous
+        ):
             return self._spec.opening or 0
         sides = len(self._spec.lineup.sides)
         if len({game.trace for game in self._games(opponent, _TRIAL_GAMES * sides, 0)}) > sides:
@@ -215,7 +224,9 @@ class MultiAgentEvaluator:
         self.matches.close()
 
 
-def _result(match: Match, side: frozenset[int], is_capped: bool, trace: int, only_ours: bool) -> _Game:
+def _result(
+    match: Match, side: frozenset[int], is_capped: bool, trace: int, only_ours: bool
+) -> _Game:
     present = [seat for seat in match.seats.values() if seat.took_part]
     ours = [seat for seat in present if seat.index in side]
     returns = [(seat.player.spec.name, seat.total) for seat in (ours if only_ours else present)]
@@ -225,4 +236,6 @@ def _result(match: Match, side: frozenset[int], is_capped: bool, trace: int, onl
 
 def _rates(games: Sequence[_Game]) -> Metrics:
     rates: Metrics = {"mean_return": fmean(game.score for game in games)}
-    return rates | {name: fmean(game.points == it for game in games) for name, it in OUTCOMES.items()}
+    return rates | {
+        name: fmean(game.points == it for game in games) for name, it in OUTCOMES.items()
+    }

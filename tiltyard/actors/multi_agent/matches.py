@@ -157,7 +157,9 @@ class Matches:
         match.to_move = []
         for turn in turns:
             if (seat := match.seats.get(turn.agent)) is None:
-                raise BadInput(f"{self.name} has an agent {turn.agent}, which possible_agents lacks.")
+                raise BadInput(
+                    f"{self.name} has an agent {turn.agent}, which possible_agents lacks."
+                )
             self._pay(match, seat, turn)
             if turn.moves and seat.has_left:  # It joins again, for a new episode.
                 self._end_episode(seat)
@@ -174,7 +176,9 @@ class Matches:
     def _pay(self, match: Match, seat: Seat, turn: Turn) -> None:
         reward, own = _number(turn.reward), _number(turn.own_reward)
         if not math.isfinite(reward + own):
-            fault = f"a reward that is no finite number ({own if math.isfinite(reward) else reward})"
+            fault = (
+                f"a reward that is no finite number ({own if math.isfinite(reward) else reward})"
+            )
             raise RunFailed(f"{self._label(match, turn.agent)} gave {fault}.")
         seat.total += own
         seat.wrapped_total += reward

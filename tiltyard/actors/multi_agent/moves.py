@@ -90,7 +90,9 @@ class RolloutLog(MoveLog):
         is_cut = steps == length - 1
         is_cut[np.cumsum([len(run) for run in runs], dtype=int) - 1] = True
         terminated = laid_out([move.terminated for move in moves], no)
-        truncated = laid_out([move.truncated or cut for move, cut in zip(moves, is_cut, strict=True)], no)
+        truncated = laid_out(
+            [move.truncated or cut for move, cut in zip(moves, is_cut, strict=True)], no
+        )
         truncated &= ~terminated
         places = np.argwhere(terminated | truncated)
         endings = [moves[index] for index in (places @ [1, length]).tolist()]

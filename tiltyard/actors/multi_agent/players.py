@@ -104,7 +104,9 @@ class RandomPlayer(Player):
 
     def act(self, views: Sequence[View]) -> Choices:
         layout = self.spec.spaces.action
-        rows = most_likely(layout, self._rng.uniform(-1, 1, (len(views), layout.size)), _masks(views))
+        rows = most_likely(
+            layout, self._rng.uniform(-1, 1, (len(views), layout.size)), _masks(views)
+        )
         return Choices(layout.decode(rows), rows)
 
 
@@ -174,7 +176,9 @@ class PolicyPlayer(Player):
         self.settings: Settings = {}
         if spec.frozen_weights is not None:  # It explores as little as its schedules ever do.
             self.load(spec.frozen_weights)
-            self.settings = policy.command_mode(policy.config, policy.settings()).decide(_LONG_AFTER)
+            self.settings = policy.command_mode(policy.config, policy.settings()).decide(
+                _LONG_AFTER
+            )
 
     def load(self, weights: Weights) -> None:
         """Play with these weights from now on."""
@@ -195,7 +199,9 @@ class PolicyPlayer(Player):
         mode, seen = self._modes[row], (np.array([view.features for view in views]), _masks(views))
         rows, columns = mode.act(*seen, self.settings) if self._explores else (mode.act(*seen), {})
         if rows.shape != (wanted := (len(views), self.spec.spaces.action.width)):
-            raise BadInput(f"The policy {self.spec.name} gave actions shaped {rows.shape}, not {wanted}.")
+            raise BadInput(
+                f"The policy {self.spec.name} gave actions shaped {rows.shape}, not {wanted}."
+            )
         # These are copied in case the mode reuses its arrays.
         return rows.copy(), {name: np.array(column) for name, column in columns.items()}
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tiltyard.actors.multi_agent.matches import Matches
-from tiltyard.actors.multi_agent.players import PlayerSpec, RANDOM, RandomPlayer
+from tiltyard.actors.multi_agent.players import RANDOM, PlayerSpec, RandomPlayer
 from tiltyard.core.errors import ActorLost
 from tiltyard.core.spaces import Spaces
 from tiltyard.envs.multi_agent import Seats
@@ -66,4 +66,6 @@ def _is_contest(games: Sequence[list[float]], seats: Seats) -> bool:
         return len(seats.agents) > 1 and not seats.is_simultaneous and not np.any(games)
     is_zero_sum = math.isclose(math.fsum(decided[0]), 0, abs_tol=1e-6)
     winners = {int(np.argmax(returns)) for returns in decided}
-    return _have_one_total(games) and (is_zero_sum or (len(decided) >= _ENOUGH_GAMES and len(winners) > 1))
+    return _have_one_total(games) and (
+        is_zero_sum or (len(decided) >= _ENOUGH_GAMES and len(winners) > 1)
+    )

@@ -1,23 +1,35 @@
 """The config of a control run, and the keys that follow from its model."""
 
+import re
 from collections.abc import Mapping
 from typing import Any, Self
 
+from pydantic import Field, JsonValue, field_validator
+
 from tiltyard.actors.command import CurriculumConfig
-from tiltyard.actors.evaluator import EvalConfig
+from tiltyard.actors.evaluator import EvalConfig, PlayerName
 from tiltyard.core.errors import BadInput
 from tiltyard.core.plugins import declared_table
-from tiltyard.core.references import extend_import_path, is_unimportable
+from tiltyard.core.references import extend_import_path, is_reference, is_unimportable
 from tiltyard.envs.source import EnvConfig
 from tiltyard.loop.config import RunConfig, import_path_of
+from tiltyard.loop.self_play import SelfPlayConfig
 from tiltyard.policies.registry import policy_config_type
 from tiltyard.runs.approval_gate import approved_config
 from tiltyard.workloads.base import InitRun
 from tiltyard.workloads.control import rllib
 from tiltyard.workloads.control.clone_start import is_clone, keys_after_clone
+from tiltyard.workloads.control.named_policies import (
+    LINEUP_KEYS,
+    MAIN,
+    ORIGIN_KEYS,
+    PolicyOrigin,
+    select_init,
+)
 
+POLICY_NAME = r"[\w-]+"  # Any other value in `agents` is a script or a folder.
 # These keys say what a default model's weights compute, so they come with the weights of `init`.
-_MODEL_KEYS = ("hidden", "activation", "memory", "duelling", "normalise_observations")
+MODEL_KEYS = ("hidden", "activation", "memory", "duelling", "normalise_observations")
 ENVIRONMENT_KEYS = ("env.id", "env.kwargs", "env.wrappers", "env.module", "python_path")
 
 
@@ -27,6 +39,10 @@ class ControlRun(RunConfig):
     env: EnvConfig
     eval: EvalConfig
     curriculum: CurriculumConfig
+    agents: dict[str, PlayerName] = Field(default_factory=dict)  # by an agent's name or a pattern
+    policies: dict[str, dict[str, JsonValue]] = Field(default_factory=dict)
+    init_policy: str | None = None  # of `init`, where that has several
+    self_play: SelfPlayConfig = SelfPlayConfig()
 
     main_section = "env"
 
@@ -39,7 +55,16 @@ class ControlRun(RunConfig):
             for name in foreign.keys() - set(cls.key_names())
             if isinstance(values.get(name), Mapping) and values[name].keys() <= set(foreign[name])
         }
+        if isinstance(values.get("self_play"), bool):
+            values = {**values, "self_play": {"enabled": values["self_play"]}}
         return super()._validate({key: values[key] for key in values if key not in unused})
+
+    @field_validator("agents", "policies", mode="before")
+    @classmethod
+    def _without_nulls(cls, written: Any) -> Any:
+        if not isinstance(written, Mapping):
+            return written
+        return {name: value for name, value in written.items() if value is not None}
 
     @classmethod
     def _refuse_foreign_keys(cls, unknown: Mapping[str, Any]) -> None:
@@ -50,6 +75,12 @@ class ControlRun(RunConfig):
             )
 
     def _resolved(self) -> Self:
+        for name, entry in self.policies.items():
+            PolicyOrigin.read(
+                {key: entry[key] for key in ORIGIN_KEYS if key in entry}, f"policies.{name}"
+            )
+        if self.init_policy and not self.init:
+            raise BadInput("init_policy names a policy of the run init. Give that too.")
         # A collector with no environment would have nothing to do.
         return self.changed("collect", actors=min(self.collect.actors, self.env.count))
 
@@ -63,6 +94,7 @@ class ControlRun(RunConfig):
             *env.get("wrappers", ()),
             # An object that is given or registered again may be another.
             *(name for name in (env["id"], env.get("module")) if name and is_unimportable(name)),
+            *_who_plays(values),
         ]
 
     @classmethod
@@ -80,7 +112,51 @@ class ControlRun(RunConfig):
 
     @property
     def references(self) -> list[str]:
-        return [*env_references(self.env), *super().references]
+        named = (entry.get(key) for entry in self.policies.values() for key in ("name", "model"))
+        players = filter(
+            is_reference, (*self.agents.values(), *self.eval.opponent, *map(str, named))
+        )
+        return [*env_references(self.env), *players, *super().references]
+
+    @property
+    def lineup_keys(self) -> list[str]:
+        """Those of the keys that say who plays a game which are in use."""
+        keys = {
+            "agents": self.agents,
+            "policies": self.policies,
+            "eval.opponent": self.eval.opponent,
+        }
+        keys |= {"self_play": self.self_play.enabled, "eval.opening": self.eval.opening}
+        return [key for key, value in keys.items() if value]
+
+    @property
+    def has_fixed_agents(self) -> bool:
+        """Whether some agent is played by a frozen policy, a script or random play."""
+        return any(
+            name == "random"
+            or not re.fullmatch(POLICY_NAME, name)
+            or self.policies.get(name, {}).get("frozen")
+            for name in (*self.agents.values(), MAIN)
+        )
+
+    def to_values(self) -> dict[str, Any]:
+        """Return the nested keys, without those for several players unless they are in use."""
+        values = super().to_values()
+        for key in LINEUP_KEYS:
+            if getattr(self, key) in (None, {}, SelfPlayConfig()):
+                del values[key]
+        for key in ("opponent", "opening"):
+            if values["eval"][key] in (None, []):
+                del values["eval"][key]
+        return values
+
+
+def _who_plays(values: Mapping[str, Any]) -> list[Any]:
+    """Return what decides the players of an evaluation, which is nothing in most runs."""
+    frozen = {name: keys for name, keys in values.get("policies", {}).items() if keys.get("frozen")}
+    found = [values.get("agents"), frozen, values.get("self_play", {}).get("teams")]
+    found += [values["eval"].get(key) for key in ("opponent", "opening")]
+    return [each for each in found if each not in (None, {}, [])]
 
 
 def env_references(env: EnvConfig) -> list[str]:
@@ -106,6 +182,8 @@ def default_policy_keys(
     policy, own = values.get("policy", {}), given.get("policy", {})
     if not (isinstance(policy, Mapping) and isinstance(own, Mapping)):
         return {}  # Validation will name the fault.
+    if init and not values.get("agents"):
+        init = select_init(init, values.get("init_policy"))
     defaults: dict[str, Any] = {}
     has_own_model = str(own.get("model")).lower() not in ("none", "lstm")
     if has_own_model and policy.get("normalise_observations"):
@@ -135,12 +213,12 @@ def _inherit_model(
     if init.folder:  # Only its model is taken over, and the folders with its code.
         taken = {key: init.config[key] for key in ("python_path", "policy") if key in init.config}
         replaced = ["policy.model"] if own.get("model") else []
-        not_taken = before.keys() - {"model", "model_kwargs", *_MODEL_KEYS}
+        not_taken = before.keys() - {"model", "model_kwargs", *MODEL_KEYS}
         approved_config(taken, init.folder, [*replaced, *(f"policy.{key}" for key in not_taken)])
     extend_import_path(import_path_of(init.config))
     _refuse_other_activation(before, own, init.name)
     shared = before.keys() & policy_config_type({"policy": policy}).key_names()
-    inherited = {name: before[name] for name in _MODEL_KEYS if name in shared}
+    inherited = {name: before[name] for name in MODEL_KEYS if name in shared}
     if not (model := before.get("model")):
         return inherited
     arguments = {"model_kwargs": before["model_kwargs"]}

@@ -58,7 +58,9 @@ class LineupReader:
         self._start, self._source = start, source
         self._own = start if is_own else None
         self.entries = {name: dict(entry) for name, entry in config.policies.items()}
-        self._outdated = {name for name in self.entries if self.entries[name].get("init") in read_anew}
+        self._outdated = {
+            name for name in self.entries if self.entries[name].get("init") in read_anew
+        }
         self.starts: dict[str, tuple[Checkpoint | None, str]] = {}  # of the learning policies
         self.policies: dict[str, PlayerSpec] = {}  # every one that has a network
         self.agents: dict[str, list[str]] = {}  # that each of those plays
@@ -103,11 +105,14 @@ class LineupReader:
     def _matching(self, pattern: str, key: str) -> list[int]:
         agents, pattern = self._seats.agents, pattern.lower()
         names = [agent.lower() for agent in agents]
-        if found := [i for i, name in enumerate(names) if name == pattern or fnmatchcase(name, pattern)]:
+        if found := [
+            i for i, name in enumerate(names) if name == pattern or fnmatchcase(name, pattern)
+        ]:
             return found
+        listed = ", ".join(agents[:8]) + " and more" * (len(agents) > 8)
         raise BadInput(
             f"{key} names {pattern}, but {self._environment.source.name} has no such agent."
-            f"{suggest(pattern, agents)} It has {', '.join(agents[:8])}{' and more' * (len(agents) > 8)}."
+            f"{suggest(pattern, agents)} It has {listed}."
         )
 
     def _sides(self, only: str | None) -> tuple[frozenset[int], ...]:
@@ -137,7 +142,9 @@ class LineupReader:
         if value == RANDOM or is_reference(value):
             if (key := (value, id(spaces))) not in self._others:
                 is_random = value == RANDOM
-                self._others[key] = PlayerSpec(RANDOM, spaces) if is_random else self._script(value, spaces)
+                self._others[key] = (
+                    PlayerSpec(RANDOM, spaces) if is_random else self._script(value, spaces)
+                )
             return self._others[key]
         name = value if re.fullmatch(POLICY_NAME, value) else self._name_for_run(value, agent)
         agents = self.agents.setdefault(name, [])
@@ -145,7 +152,9 @@ class LineupReader:
             build = self._frozen if self.entries.get(name, {}).get("frozen") else self._learning
             self.policies[name] = build(name, replace(self._environment, spaces=spaces), agent)
         elif (first := self._seats.spaces[self._seats.agents.index(agents[0])]) is not spaces:
-            kind = "action" if first.observation.space == spaces.observation.space else "observation"
+            kind = (
+                "action" if first.observation.space == spaces.observation.space else "observation"
+            )
             raise BadInput(
                 f"The agents of the policy {name} need the same {kind}_space. {agents[0]} has "
                 f"{getattr(first, kind).space}, and {agent} has {getattr(spaces, kind).space}. "
@@ -158,7 +167,9 @@ class LineupReader:
         script = resolve(reference, "agents" if reference in self._values else "eval.opponent")
         script_parameters(script, reference)
         if reference not in self._script_names:
-            self._script_names[reference] = self._unused_name(reference.partition(":")[2].split()[0])
+            self._script_names[reference] = self._unused_name(
+                reference.partition(":")[2].split()[0]
+            )
         return PlayerSpec(self._script_names[reference], spaces, script=script)
 
     def _unused_name(self, text: str) -> str:
@@ -168,7 +179,7 @@ class LineupReader:
         return next(name for name in names if name not in taken)
 
     def _name_for_run(self, path: str, agent: str) -> str:
-        """Return the frozen policy that stands for a run in this agent's seat, and add it if new."""
+        """Return the frozen policy that stands for a run in this agent's seat, adding it if new."""
         kept = stored_policies(self._own) if self._own else {}
         same = {
             name: entry
@@ -181,7 +192,9 @@ class LineupReader:
         theirs = choose_policy(saved, None, path, "policies.NAME.init_policy=...", agent)
         for name in (name for name in same if same[name].get("init_policy") == theirs):
             return name
-        name = self._unused_name(PurePath(path).name + f"-{theirs}" * (len(learner_names(saved)) > 1))
+        name = self._unused_name(
+            PurePath(path).name + f"-{theirs}" * (len(learner_names(saved)) > 1)
+        )
         self.entries[name] = {"frozen": True, "init": path, "init_policy": theirs}
         return name
 

@@ -24,14 +24,12 @@ from tiltyard.envs.probe import Environment
 from tiltyard.learner.multi_policy import MultiPolicyLearner
 from tiltyard.loop.backend import Role
 from tiltyard.loop.self_play import POOL_METRICS
-from tiltyard.policies.blueprint import check_weights
 from tiltyard.policies.registry import policy_of
 from tiltyard.runs.checkpoints import Checkpoint
 from tiltyard.workloads.base import Machine
 from tiltyard.workloads.control.config import ControlRun
 from tiltyard.workloads.control.lineup import LineupReader
 from tiltyard.workloads.control.named_policies import (
-    choose_policy,
     learner_names,
     own_keys,
     select_policy,
@@ -91,7 +89,9 @@ class MultiAgentPlan(ControlPlan):
         role: Any = super().collector(index, counters)
         environment, _, *rest = role.build.args
         lineup = replace(self.lineup, opponents={})
-        collector: Role = replace(role, build=partial(MultiAgentCollector, environment, lineup, *rest))
+        collector: Role = replace(
+            role, build=partial(MultiAgentCollector, environment, lineup, *rest)
+        )
         return collector
 
     def evaluator(self) -> Role:
@@ -101,7 +101,9 @@ class MultiAgentPlan(ControlPlan):
     def _learner_maker(self) -> partial[Any]:
         if len(learners := self.lineup.learners) == 1:
             return super()._learner_maker()
-        return partial(MultiPolicyLearner, {name: spec.blueprint for name, spec in learners.items()})
+        return partial(
+            MultiPolicyLearner, {name: spec.blueprint for name, spec in learners.items()}
+        )
 
     def _command_spec(self) -> CommandSpec:
         """A policy's own value of a setting becomes a setting too, named `NAME/SETTING`."""
@@ -111,8 +113,12 @@ class MultiAgentPlan(ControlPlan):
         for name, spec in self.lineup.learners.items():
             assert spec.blueprint
             keys = own_keys(self.config.policies.get(name, {})).keys() & set(algorithm.settings())
-            own |= under_name(name, {key: getattr(spec.blueprint.config, key) for key in sorted(keys)})
-        command = CommandSpec.of(algorithm, self.config.policy.model_copy(update=own), self.alert_advice)
+            own |= under_name(
+                name, {key: getattr(spec.blueprint.config, key) for key in sorted(keys)}
+            )
+        command = CommandSpec.of(
+            algorithm, self.config.policy.model_copy(update=own), self.alert_advice
+        )
 
         def extended(names: tuple[str, ...]) -> tuple[str, ...]:
             return *names, *(key for key in own if key.partition("/")[2] in names)
@@ -155,10 +161,14 @@ def plan_lineup(
         }
         for name, spec in reader.policies.items()
     }
-    frozen = {name: spec.frozen_weights for name, spec in reader.policies.items() if not spec.learns}
+    frozen = {
+        name: spec.frozen_weights for name, spec in reader.policies.items() if not spec.learns
+    }
     own_metrics = [*dict.fromkeys(policy_metric(spec.name) for spec in lineup.seats)]
     joined: dict[str, Any] = {
-        "config": first.config.model_copy(update={"policy": config.policy, "policies": reader.entries}),
+        "config": first.config.model_copy(
+            update={"policy": config.policy, "policies": reader.entries}
+        ),
         "environment": environment,
         "device": "cuda" if any(plan.device == "cuda" for plan in plans.values()) else "cpu",
         "learner_threads": max(plan.learner_threads for plan in plans.values()),
@@ -226,7 +236,9 @@ def _memory(config: ControlRun, plans: Mapping[str, ControlPlan]) -> dict[str, i
 def _refuse_changed_learners(lineup: Lineup, resumed: Checkpoint) -> None:
     remedy = "Start another run; init=RUN starts it from this one's weights."
     if set(lineup.learners) != set(before := learner_names(resumed)):
-        raise BadInput(f"A resume cannot change which policies learn: {', '.join(before)}. {remedy}")
+        raise BadInput(
+            f"A resume cannot change which policies learn: {', '.join(before)}. {remedy}"
+        )
     for name, spec in lineup.learners.items():
         assert spec.blueprint
         old, policy = select_policy(resumed, name).config["policy"], spec.blueprint.config
@@ -243,7 +255,11 @@ def _describe(config: ControlRun, environment: Environment, lineup: Lineup) -> I
         played.setdefault((spec.name, spec.learns), []).append(agent)
     for (name, learns), agents in played.items():
         listed = " and ".join(agents) if len(agents) < 3 else f"{len(agents):,} agents"
-        yield f"The policy {name} learns to play {listed}." if learns else f"The fixed player {name} plays {listed}."
+        yield (
+            f"The policy {name} learns to play {listed}."
+            if learns
+            else f"The fixed player {name} plays {listed}."
+        )
     if config.self_play.enabled:
         yield "Earlier checkpoints join in as opponents."
     if lineup.opponents:
@@ -263,5 +279,3 @@ def lineup_evaluator(config: ControlRun, environment: Environment, spec: Evaluat
     """Return the evaluator of a lineup, in training or afterwards."""
     build = partial(MultiAgentEvaluator, environment, spec, config.evaluation_envs)
     return Role("evaluator", build, seeds.first_evaluation_seed(config.seed), cancellable=True)
-
-

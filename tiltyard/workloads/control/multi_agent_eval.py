@@ -1,6 +1,6 @@
 """`tiltyard eval` of a run that has a lineup: its games, their video and their recording."""
 
-from collections.abc import Iterator
+from collections.abc import Generator
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
@@ -20,7 +20,7 @@ from tiltyard.workloads.control.config import ControlRun
 from tiltyard.workloads.control.lineup import LineupReader
 from tiltyard.workloads.control.multi_agent import evaluation_spec, join_weights, lineup_evaluator
 from tiltyard.workloads.control.named_policies import choose_policy, select_policy
-from tiltyard.workloads.control.video import write_video
+from tiltyard.workloads.control.video import Scene, write_video
 
 
 def prepare_games(
@@ -35,7 +35,9 @@ def prepare_games(
     spec = evaluation_spec(config, environment, lineup)
     if options.video is not None:
         broadcast = Broadcast(run.checkpoint.update, weights)
-        write_video(config, partial(_first_game, config, environment, spec, broadcast), options.video)
+        write_video(
+            config, partial(_first_game, config, environment, spec, broadcast), options.video
+        )
     if options.record is not None:
         from tiltyard.workloads.control.recording import recorded  # It loads pyarrow.
 
@@ -75,9 +77,12 @@ def _scored_players(lineup: Lineup) -> list[PlayerSpec]:
 @torch.no_grad()
 def _first_game(
     config: ControlRun, environment: Environment, spec: EvaluationSpec, broadcast: Broadcast
-) -> Iterator[Any]:
+) -> Generator[Scene, None, None]:
     envs = config.evaluation_envs[:1]
-    with closing(MultiAgentEvaluator(environment, spec, envs, render_mode="rgb_array")) as evaluator:
+    with closing(
+        MultiAgentEvaluator(environment, spec, envs, render_mode="rgb_array")
+    ) as evaluator:
         evaluator.load(broadcast)
+        env = evaluator.matches.all[0].game.env
         for _ in evaluator.first_game():
-            yield evaluator.matches.all[0].game.env
+            yield env, env.render()

@@ -8,6 +8,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from pydantic import StrictBool
+
+from tiltyard.core.config import Section
 from tiltyard.core.errors import BadInput, unknown_name
 from tiltyard.core.payloads import named_part
 from tiltyard.core.references import extend_import_path
@@ -16,11 +19,22 @@ from tiltyard.runs import approvals
 from tiltyard.runs.approval_gate import approved_config
 from tiltyard.runs.checkpoints import Checkpoint
 from tiltyard.runs.folder import RunFolder
+from tiltyard.workloads.base import InitRun
 
 FORMAT = 1
 MAIN = "main"  # This policy plays the agents that `agents` does not name.
-ORIGIN_KEYS = ("frozen", "init", "init_policy")  # of `policies.NAME`, beside those of `policy`
 LINEUP_KEYS = ("agents", "policies", "init_policy", "self_play")
+
+
+class PolicyOrigin(Section):
+    """The keys of `policies.NAME` beside those of `policy`."""
+
+    frozen: StrictBool = False
+    init: str | None = None
+    init_policy: str | None = None
+
+
+ORIGIN_KEYS = tuple(PolicyOrigin.key_names())
 
 
 def stored_policies(saved: Checkpoint) -> dict[str, dict[str, Any]]:
@@ -50,7 +64,7 @@ def own_keys(entry: Mapping[str, Any]) -> dict[str, Any]:
 def choose_policy(
     saved: Checkpoint, name: str | None, source: str, remedy: str, agent: str | None = None
 ) -> str:
-    """Return the named policy, or else the only one that learned, or the one that played `agent`."""
+    """Return the named policy, or else the only learner, or the one that played `agent`."""
     named, learners = stored_policies(saved), learner_names(saved)
     if name is not None:
         if name.lower() not in named:
@@ -75,6 +89,22 @@ def select_policy(saved: Checkpoint, name: str) -> Checkpoint:
     # A frozen policy may have another algorithm, so it stores every key itself.
     config["policy"] = (config["policy"] if named[name]["learns"] else {}) | own_keys(entry)
     return replace(saved, config=config, spaces=named[name]["spaces"], weights=weights)
+
+
+def select_start(start: Checkpoint, name: str | None, source: str) -> Checkpoint:
+    """Return the policy of `init` that a run with one policy starts from."""
+    return select_policy(start, choose_policy(start, name, source, "init_policy=NAME"))
+
+
+def select_init(init: InitRun, name: Any) -> InitRun:
+    """Return `init` with the keys of the policy that `select_start` will take from it."""
+    if not (init.folder and init.config.get("policies")):
+        return init
+    start = init.folder.checkpoints.choose("best")
+    approve_models(start, init.folder)
+    config = select_start(start, name and str(name), init.name).config
+    inherit_approval({"policy": config["policy"]})
+    return replace(init, config=config)
 
 
 def approve_models(saved: Checkpoint, folder: RunFolder) -> None:

@@ -76,7 +76,7 @@ class ControlPlan(Plan):
         curriculum = partial(Curriculum, config.curriculum, environment.lessons, config.env.count)
         prefers_cpu, spaces = blueprint.policy.prefers_cpu(network), _stored_spaces(environment)
         device = choose_device(config, prefers_cpu=prefers_cpu, probe_gpu=machine.probe_gpu)
-        _check_memory(config, environment, machine)
+        check_memory(array_bytes(config, environment), config, machine)
         return cls(
             config=config.changed("env", module=module),
             blueprint=blueprint,
@@ -134,9 +134,17 @@ def find_environment(
         lambda found: replace(prepare(found), keeps_pixels=bool(has_pixels)),
         keeps_normalisers=start is not None and _learned_behind_normalisers(start, config),
     )
-    if start is None or trained is None:
+    is_lineup = environment.seats and (config.lineup_keys or not environment.seats.are_alike)
+    return environment if is_lineup else as_trained(config, environment, start, source)
+
+
+def as_trained(
+    config: ControlRun, environment: Environment, start: Checkpoint | None, source: str
+) -> Environment:
+    """Return the environment with its spaces arranged for the weights of `start`, if they fit."""
+    if start is None:
         return environment
-    offered = environment.spaces
+    trained, offered = Spaces.from_json(start.spaces), environment.spaces
     if "env" not in start.config and trained.observation.space.shape == (offered.observation.size,):
         flattened = ObservationLayout(offered.observation.space, reads_grids=False)  # by RLlib
         trained = replace(trained, observation=flattened)
@@ -281,13 +289,13 @@ def array_bytes(config: ControlRun, environment: Environment) -> dict[str, int]:
     return needs
 
 
-def _check_memory(config: ControlRun, environment: Environment, machine: Machine) -> None:
+def check_memory(arrays: Mapping[str, int], config: ControlRun, machine: Machine) -> None:
     """Refuse at the start a run that would run out of memory hours in."""
-    needs = array_bytes(config, environment)
+    needs = dict(arrays)
     if machine.has_collectors:
         needs[f"collect.actors={config.collect.actors}"] = config.collect.actors * PROCESS_BYTES
     free = available_bytes()
-    if sum(needs.values()) > free:
+    if sum(needs.values()) > free and not machine.is_elsewhere:
         largest = max(needs, key=lambda name: needs[name])
         raise BadInput(
             f"{largest} needs {needs[largest] / 1e9:,.1f} GB of memory, the whole run "

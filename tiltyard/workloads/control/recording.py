@@ -7,7 +7,7 @@ array is a flat list. The file's metadata has its format, the spaces and the env
 import json
 import os
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +18,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from gymnasium.spaces import Dict, Discrete, MultiDiscrete, Tuple
 
+from tiltyard.actors.multi_agent.moves import Move
 from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array
 from tiltyard.core.spaces import Spaces
@@ -120,13 +121,26 @@ class _Recorder:
             self._emit(ended)
             self._is_open &= ~ended
 
+    def add_moves(self, moves: Sequence[Move]) -> None:
+        """Take one whole episode of an agent in a game."""
+        steps = np.zeros(len(moves), self._step_type)
+        steps["episode"], steps["step"] = self._episodes, np.arange(len(moves))
+        self._episodes += 1
+        names = ["observation", "action", "reward", "terminated", "truncated"]
+        for name in names + ["mask"] * self._spaces.masked:
+            steps[name] = [getattr(move, name) for move in moves]
+        self._queue(steps)
+
     def finish(self) -> None:
         """Write the steps that are left."""
         self.on_reset(0)
         self._write()
 
     def _emit(self, rows: Array) -> None:
-        if len(steps := self._last[rows]):
+        self._queue(self._last[rows])
+
+    def _queue(self, steps: Array) -> None:
+        if len(steps):
             self._waiting.append(steps)
             self._waiting_steps += len(steps)
         if self._waiting_steps >= min(_GROUP_STEPS, _GROUP_BYTES / self._step_type.itemsize):

@@ -1,8 +1,9 @@
 """The first evaluation episode, as an animated picture or a film."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from subprocess import PIPE, Popen
@@ -16,7 +17,7 @@ from gymnasium.error import DependencyNotInstalled
 from tiltyard.core import seeds
 from tiltyard.core.errors import BadInput, install_line, wrap_user_errors
 from tiltyard.core.payloads import Array, Weights
-from tiltyard.envs.batch import EnvBatch, EnvironmentRaised
+from tiltyard.envs.batch import EnvironmentRaised
 from tiltyard.envs.probe import Environment
 from tiltyard.policies.base import EvalMode
 from tiltyard.policies.blueprint import Blueprint, write_weights
@@ -24,25 +25,33 @@ from tiltyard.workloads.control.config import ControlRun
 
 SUFFIXES = (".gif", ".webp", ".mp4")
 MAX_FRAMES = 1000  # of a picture, since all are held in memory until they are written
+Scene = tuple[Any, Any]  # an environment, and the picture that it has just rendered
 
 
 def record_episode(
     config: ControlRun, environment: Environment, blueprint: Blueprint, weights: Weights, path: Path
 ) -> None:
     """Play the first evaluation episode, and write its frames to `path`."""
-    if path.suffix.lower() not in SUFFIXES or not path.parent.is_dir() or path.is_dir():
-        raise BadInput("--video takes a .gif, .webp or .mp4 file in a folder that exists.")
     mode = blueprint.eval_mode()
     write_weights(mode.network, weights)
-    write = _write_film if path.suffix.lower() == ".mp4" else _write_picture
     environment = replace(environment, source=environment.source.one_by_one())
+    write_video(config, partial(_first_episode, config, environment, mode), path)
+
+
+def write_video(
+    config: ControlRun, play: Callable[[], Generator[Scene, None, None]], path: Path
+) -> None:
+    """Write a frame of each scene that `play` yields."""
+    if path.suffix.lower() not in SUFFIXES or not path.parent.is_dir() or path.is_dir():
+        raise BadInput("--video takes a .gif, .webp or .mp4 file in a folder that exists.")
+    write = _write_film if path.suffix.lower() == ".mp4" else _write_picture
     with wrap_user_errors("environment"):
         try:
-            batch = environment.open(1, config.evaluation_envs[0], render_mode="rgb_array")
-            with closing(batch):
-                batch.reset(seeds.first_evaluation_seed(config.seed))
-                rate = getattr(batch.first, "metadata", {}).get("render_fps") or 30
-                write(_frames(batch, mode, config.eval.step_limit(environment)), rate, path)
+            with closing(play()) as scenes:
+                env, _ = first = next(scenes)
+                rate = getattr(env, "metadata", {}).get("render_fps") or 30
+                frames = (_in_colour(frame, config.env.id) for _, frame in chain([first], scenes))
+                write(frames, rate, path)
         except Exception as error:
             cause = error.__cause__ if isinstance(error, EnvironmentRaised) else error
             if isinstance(cause, ImportError | DependencyNotInstalled):
@@ -55,14 +64,18 @@ def record_episode(
 
 
 @torch.no_grad()
-def _frames(batch: EnvBatch, mode: EvalMode[Any, Any], limit: int) -> Iterator[Array]:
-    batch.restarts = False
-    for _ in range(limit):
-        yield _in_colour(batch.render(), batch.name)
-        outcome = batch.step(mode.act(batch.observations, batch.masks))
-        mode.forget(outcome.restarted)
-        if len(outcome.over):
-            return
+def _first_episode(
+    config: ControlRun, environment: Environment, mode: EvalMode[Any, Any]
+) -> Generator[Scene, None, None]:
+    with closing(environment.open(1, config.evaluation_envs[0], render_mode="rgb_array")) as batch:
+        batch.reset(seeds.first_evaluation_seed(config.seed))
+        batch.restarts = False
+        for _ in range(config.eval.step_limit(environment)):
+            yield batch.first, batch.render()
+            outcome = batch.step(mode.act(batch.observations, batch.masks))
+            mode.forget(outcome.restarted)
+            if len(outcome.over):
+                return
 
 
 def _in_colour(frame: Any, name: str) -> Array:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -29,6 +29,9 @@ from tiltyard.workloads.control import rllib
 from tiltyard.workloads.control.agent import Agent, ServingPolicy, load_eval_mode
 from tiltyard.workloads.control.clone_start import is_clone, take_over
 from tiltyard.workloads.control.config import ControlRun, default_policy_keys
+from tiltyard.workloads.control.multi_agent import needs_lineup, plan_lineup, with_contest_keys
+from tiltyard.workloads.control.multi_agent_eval import prepare_games
+from tiltyard.workloads.control.named_policies import choose_policy, select_policy, select_start
 from tiltyard.workloads.control.plan import (
     ControlPlan,
     array_bytes,
@@ -54,7 +57,18 @@ class ControlWorkload(Workload[ControlRunT]):
     def plan(self, resumed: Checkpoint | None, machine: Machine) -> ControlPlan:
         start, source = self._find_start(resumed)
         environment = find_environment(self.config, start, source, self._prepare_source)
-        return ControlPlan.make(self.config, environment, start, source, machine, resumed=resumed)
+        config = self.config if resumed else with_contest_keys(self.config, environment)
+        if needs_lineup(config, environment, resumed):
+            return plan_lineup(config, environment, start, source, machine, resumed)
+        return ControlPlan.make(config, environment, start, source, machine, resumed=resumed)
+
+    def one_policy(self, run: StoredRun, name: str | None) -> tuple[Workload[Any], StoredRun]:
+        saved = run.checkpoint
+        chosen = choose_policy(saved, name, run.source, "--policy NAME, or in Python policy=NAME")
+        if "policies" not in saved.spaces:
+            return self, run
+        alone = select_policy(replace(saved, config=self.config.to_values()), chosen)
+        return type(self)(self.config_type.build(alone.config)), replace(run, checkpoint=alone)
 
     def load(self, run: StoredRun) -> Agent:
         return Agent(load_eval_mode(self.config, run.checkpoint, run.source))
@@ -80,6 +94,8 @@ class ControlWorkload(Workload[ControlRunT]):
             untimed, start = config.changed("collect", timeout=None), None if baseline else saved
             environment = find_environment(untimed, start, run.source, self._prepare_source)
             environment = self._evaluation_environment(environment, baseline)
+            if needs_lineup(config, environment, saved):
+                return prepare_games(config, environment, run, options, recording)
             weights = {} if baseline else saved.weights
             if baseline:
                 blueprint = Blueprint(RandomPolicy(config.policy, environment.spaces), None)
@@ -129,6 +145,12 @@ class ControlWorkload(Workload[ControlRunT]):
     def estimate(self, earlier: Sequence[Estimate], *, reads_init: bool) -> "ControlEstimate":
         start, source = self._find_start(None) if reads_init else (None, "")
         environment = find_environment(self.config, start, source, self._prepare_source)
+        config = with_contest_keys(self.config, environment)
+        if needs_lineup(config, environment, None):
+            on_cpu = config.changed("learner", device="cpu")
+            plan = plan_lineup(on_cpu, environment, start, source, Machine(is_elsewhere=True), None)
+            needed = sum(plan.memory.values())
+            return ControlEstimate(config=config, metrics=plan.evaluation_names, array_bytes=needed)
         config = enable_normalisers(self.config, environment, start, is_resumed=False)
         network = Blueprint.of(config.policy, environment.spaces, rllib.adapt_model).network()
         if start:
@@ -151,6 +173,8 @@ class ControlWorkload(Workload[ControlRunT]):
         if init and not resumed and (imported := rllib.import_checkpoint(init)):
             return imported.checkpoint, f"init={init}"
         start, source = find_start(self.config, resumed)
+        if start and not (resumed or self.config.agents):
+            start = select_start(start, self.config.init_policy, source)
         if start and is_clone(start.config) and not is_clone(self.config.to_values()):
             start = take_over(start, self.config.policy, self.config.seed, source)
         return start, source
