@@ -3,14 +3,11 @@
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.running import Roles, toy
 from tiltyard.learner.learner import Learner
-from tiltyard.policies.kernels.mlp import FlatNetwork
-from tiltyard.policies.kernels.passes import Passes, Scratch, activations_for
-from tiltyard.policies.networks.models import Mlp
 
 SMALL = {
     "env.id": "Pendulum-v1",
@@ -29,6 +26,7 @@ EVERY_OPTION = {
     "policy.normalise_observations": True,
     "policy.normalise_rewards": True,
     "policy.n_step": 3,
+    "policy.bc_coef": 2,
     "policy.priority_alpha": 0.6,
 }
 CASES = {
@@ -36,7 +34,7 @@ CASES = {
     "sac-wide": SAC | MATRIX | {"policy.hidden": [128, 140], "policy.minibatch": 70},
     "sac-options": SAC | EVERY_OPTION | {"policy.target_entropy": 2, "policy.activation": "tanh"},
     "sac-fixed": SAC | MATRIX | {"policy.entropy_coef": 0.2, "policy.hidden": []},
-    "td3": TD3 | MATRIX | {"policy.target_noise": 1},
+    "td3": TD3 | MATRIX | {"policy.target_noise": 1, "policy.bc_coef": 1},
     "td3-options": TD3 | EVERY_OPTION | {"policy.policy_delay": 3},
 }
 
@@ -83,24 +81,25 @@ def test_either_path_resumes_the_other_s_state(case):
         assert_same_update(source, source.learner, resumed)
 
 
+@settings(max_examples=20)
 @given(
-    st.lists(st.sampled_from([1, 17, 64, 128, 150, 272]), min_size=2, max_size=4),
-    st.sampled_from([1, 30, 64, 100]),
+    st.lists(st.sampled_from([1, 17, 64, 128, 150, 256, 272]), max_size=3),
+    st.sampled_from([1, 31, 64, 130]),
     st.sampled_from(["tanh", "relu"]),
+    st.sampled_from(["matrix", "pixels"]),
 )
-def test_passes_of_any_shape_equal_autograd_s(widths, rows, activation):
-    torch.manual_seed(rows)
-    network, features = Mlp(widths, activation), torch.randn(rows, widths[0], requires_grad=True)
-    slopes = torch.randn(rows, widths[-1]) * (torch.rand(rows, 1) < 0.7)
-    outputs = network(features)
-    at_inputs, *gradients = torch.autograd.grad(outputs, [features, *network.parameters()], slopes)
-
-    flat = FlatNetwork(network)
-    net, inputs = flat.flat_mlps[network], features.detach().numpy()
-    passes = Passes(net, rows, activations_for(rows, net), Scratch.of(rows, net))
-    np.testing.assert_allclose(passes.forward(inputs), outputs.detach(), atol=2e-5)
-    passes.backward(slopes.numpy())
-    passes.forward(inputs)
-    np.testing.assert_allclose(passes.input_slopes(slopes.numpy(), widths[0]), at_inputs, atol=2e-5)
-    for ours, theirs in zip(flat.views(flat.gradients), gradients, strict=True):
-        np.testing.assert_allclose(ours, theirs, atol=1e-4)
+def test_gradients_of_any_shape_equal_autograd_s(hidden, rows, activation, action):
+    keys = {"hidden": hidden, "minibatch": rows, "activation": activation, "replay_ratio": 1 / 32}
+    keys = SAC | toy("AnySpaces", action=action) | {f"policy.{key}": keys[key] for key in keys}
+    fast, plain = both_paths(keys | {"policy.lr": 0})
+    _, segment = fast.collect()
+    moments = []
+    for roles in (fast, plain):
+        roles.learner.learn(roles.orders.learn, segment)
+        state = roles.learner.state(0)["mode"]
+        saved = [state[f"{part}_optimiser"]["moments"] for part in ("critic", "actor")]
+        moments.append([each["exp_avg"] for part in saved for each in part.values()])
+    # After one step, Adam's first moments are a tenth of the gradients.
+    for ours, theirs in zip(*moments, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-4 * np.abs(theirs).max())
+    assert any(gradient.any() for gradient in moments[1])

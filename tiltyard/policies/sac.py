@@ -14,12 +14,17 @@ from torch import Tensor, nn
 
 from tiltyard.core.payloads import Array, Settings
 from tiltyard.core.spaces import Spaces
-from tiltyard.policies.kernels.twin_critics import CriticBatch, SACKernel
+from tiltyard.policies.kernels.twin_critics import (
+    ACTOR_METRICS,
+    CRITIC_METRICS,
+    CriticBatch,
+    Variant,
+)
 from tiltyard.policies.networks.squashed import LOG_STD_RANGE, squashed_sample
 from tiltyard.policies.twin_critics import (
-    CRITIC_METRICS,
     TwinCriticCollect,
     TwinCriticConfig,
+    TwinCriticEval,
     TwinCriticLearn,
     TwinCriticNetwork,
     TwinCriticPolicy,
@@ -61,27 +66,28 @@ class SACNetwork(TwinCriticNetwork):
 class SACLearn(TwinCriticLearn[SACConfig, SACNetwork]):
     """SAC's update, in which every value includes the entropy that the actor will have."""
 
-    actor_metrics = ("actor_loss", "action_entropy", "entropy_coef")
+    actor_metrics = ACTOR_METRICS
     monitored = (*CRITIC_METRICS, *actor_metrics, "gradient_steps")
-    kernel_type = SACKernel
 
     def next_values(self, batch: CriticBatch) -> Tensor:
-        actions, log_probs = squashed_sample(self.network(batch.next_features), batch.noise)
+        actions, log_probs = squashed_sample(self.network(batch.next_features), batch.next_noise)
         values: Tensor = self.targets["critics"](batch.next_features, actions).amin(1)
         return values - self._temperature() * log_probs
 
-    def actor_losses(self, features: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    def actor_losses(self, batch: CriticBatch, outputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         network, temperature = self.network, self._temperature()
-        actions, log_probs = squashed_sample(network(features), noise)
-        losses = temperature * log_probs - network.critics(features, actions).amin(1)
+        actions, log_probs = squashed_sample(outputs, batch.noise)
+        values = network.critics(batch.features, actions).amin(1)
+        losses = temperature * log_probs - values
         metrics = torch.stack([losses, -log_probs, temperature.expand_as(losses)], 1)
         # The temperature falls while the entropy is over its target, and rises while it is under.
-        excess = (-log_probs.detach() - network.target_entropy) * self._is_learned
-        return losses + network.temperature.log * excess, metrics
+        excess = -log_probs.detach() - network.target_entropy
+        is_learned = self.config.entropy_coef == "auto"
+        return losses + is_learned * network.temperature.log * excess, values, metrics
 
-    @property
-    def _is_learned(self) -> bool:
-        return self.config.entropy_coef == "auto"
+    def variant(self) -> Variant:
+        fixed = self.config.entropy_coef
+        return Variant(True, -1.0 if fixed == "auto" else fixed, self.network.target_entropy)
 
     def _temperature(self) -> Tensor:
         log, fixed = self.network.temperature.log.detach(), self.config.entropy_coef
@@ -97,6 +103,15 @@ class SACCollect(TwinCriticCollect[SACConfig, SACNetwork]):
         return np.asarray(np.tanh(outputs[:, :count] + deviations * noise))
 
 
+class SACEval(TwinCriticEval[SACConfig, SACNetwork]):
+    """SAC's evaluation, which takes the squashed mean unless it is asked for a sample."""
+
+    def sample(self, observations: Array, masks: Array | None) -> Array:
+        noise = self.rng.standard_normal((len(observations), self.network.action_count), np.float32)
+        outputs = self.network(self.features(observations))
+        return squashed_sample(outputs, self.tensor(noise))[0].numpy()
+
+
 class SAC(TwinCriticPolicy[SACConfig]):
     """An off-policy algorithm for continuous actions, which rewards its actor for entropy."""
 
@@ -104,3 +119,4 @@ class SAC(TwinCriticPolicy[SACConfig]):
     network_type = SACNetwork
     learn_mode = SACLearn
     collect_mode = SACCollect
+    eval_mode = SACEval

@@ -9,12 +9,17 @@ from pydantic import Field
 from torch import Tensor
 
 from tiltyard.core.payloads import Array, Settings
-from tiltyard.core.schedules import NonNegative
-from tiltyard.policies.kernels.twin_critics import CriticBatch, TD3Kernel
-from tiltyard.policies.twin_critics import (
+from tiltyard.core.schedules import NonNegative, Schedule
+from tiltyard.policies.kernels.twin_critics import (
+    ACTOR_METRICS,
     CRITIC_METRICS,
+    CriticBatch,
+    Variant,
+)
+from tiltyard.policies.twin_critics import (
     TwinCriticCollect,
     TwinCriticConfig,
+    TwinCriticEval,
     TwinCriticLearn,
     TwinCriticNetwork,
     TwinCriticPolicy,
@@ -34,9 +39,8 @@ class TD3Config(TwinCriticConfig):
 class TD3Learn(TwinCriticLearn[TD3Config, TwinCriticNetwork]):
     """TD3's update, in which the actor and the targets move less often than the critics."""
 
-    actor_metrics = ("actor_loss",)
+    actor_metrics = ACTOR_METRICS[:1]
     monitored = (*CRITIC_METRICS, *actor_metrics, "gradient_steps")
-    kernel_type = TD3Kernel
     has_target_actor = True
 
     @property
@@ -46,14 +50,18 @@ class TD3Learn(TwinCriticLearn[TD3Config, TwinCriticNetwork]):
     def next_values(self, batch: CriticBatch) -> Tensor:
         # The noise keeps the actor from exploiting a narrow peak that is only the critics' error.
         limit = self.config.target_noise_clip
-        noise = (self.config.target_noise * batch.noise).clamp(-limit, limit)
+        noise = (self.config.target_noise * batch.next_noise).clamp(-limit, limit)
         actions = self.targets["actor"](batch.next_features.clone()).tanh() + noise
         values: Tensor = self.targets["critics"](batch.next_features, actions.clamp(-1, 1))
         return values.amin(1)
 
-    def actor_losses(self, features: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-        losses = -self.network.critics[0](features, self.network(features).tanh())
-        return losses, losses[:, None]
+    def actor_losses(self, batch: CriticBatch, outputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        values = self.network.critics[0](batch.features, outputs.tanh())
+        return -values, values, -values[:, None]
+
+    def variant(self) -> Variant:
+        noise, limit = self.config.target_noise, self.config.target_noise_clip
+        return Variant(False, target_noise=noise, target_noise_clip=limit)
 
 
 class TD3Collect(TwinCriticCollect[TD3Config, TwinCriticNetwork]):
@@ -65,9 +73,19 @@ class TD3Collect(TwinCriticCollect[TD3Config, TwinCriticNetwork]):
         return np.asarray((np.tanh(outputs) + settings["action_noise"] * noise).clip(-1, 1))
 
 
+class TD3Eval(TwinCriticEval[TD3Config, TwinCriticNetwork]):
+    """TD3's evaluation. It samples as training does in the end, with the last `action_noise`."""
+
+    def sample(self, observations: Array, masks: Array | None) -> Array:
+        actions, noise = self.act(observations, masks), self.config.action_noise
+        deviation = noise.end if isinstance(noise, Schedule) else noise
+        return self.rng.normal(actions, deviation).clip(-1, 1).astype(np.float32)
+
+
 class TD3(TwinCriticPolicy[TD3Config]):
     """An off-policy algorithm for continuous actions, with a deterministic actor."""
 
     config_type = TD3Config
     learn_mode = TD3Learn
     collect_mode = TD3Collect
+    eval_mode = TD3Eval

@@ -6,7 +6,8 @@ default models take their steps in `kernels/twin_critics.py`, which must give th
 
 import copy
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from itertools import islice
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -30,7 +31,13 @@ from tiltyard.policies.base import (
     TraceableEvalMode,
 )
 from tiltyard.policies.kernels.mlp import FlatNetwork, is_small
-from tiltyard.policies.kernels.twin_critics import CriticBatch, TwinCriticKernel
+from tiltyard.policies.kernels.twin_critics import (
+    CRITIC_METRICS,
+    CriticBatch,
+    Rates,
+    TwinCriticKernel,
+    Variant,
+)
 from tiltyard.policies.networks.models import (
     Activation,
     Mlp,
@@ -42,7 +49,7 @@ from tiltyard.policies.networks.models import (
 from tiltyard.policies.networks.normalisers import ObservationNormaliser, RewardNormaliser
 from tiltyard.policies.optimiser import ClippedAdam, CudaGraphStep, to_device
 
-CRITIC_METRICS = ("loss", "mean_q", "td_error")
+_FEATURES_AHEAD = 2**16  # Minibatches are drawn ahead of their steps, up to about this size.
 
 
 class TwinCriticConfig(ReplayConfig):
@@ -54,6 +61,7 @@ class TwinCriticConfig(ReplayConfig):
     replay_size: int = Field(1_000_000, ge=1)
     replay_ratio: float = Field(1.0, gt=0, le=1000)
     priority_beta: Probability = Schedule(start=0.4, end=1.0, steps=200_000)
+    bc_coef: NonNegative = 0.0
     normalise_observations: bool = False
     normalise_rewards: bool = False
     hidden: Widths = (256, 256)
@@ -136,33 +144,33 @@ class TwinCriticNetwork(nn.Module):
 class TwinCriticLearn(LearnMode[_Config, _Network]):
     """An update: for each minibatch, a step of the critics and, when due, one of the actor."""
 
-    settings = ("lr", "priority_beta")
+    settings = ("lr", "priority_beta", "bc_coef")
     shares_work = True
     actor_metrics: ClassVar[tuple[str, ...]]
-    kernel_type: ClassVar[Callable[..., TwinCriticKernel]]
     has_target_actor: ClassVar[bool] = False
 
     def setup(self) -> None:
         network, is_alone = self.network, self.team.size == 1
-        followed = {"critics": network.critics} | (
-            {"actor": network.model} if self.has_target_actor else {}
-        )
-        self.targets = copy.deepcopy(nn.ModuleDict(followed)).requires_grad_(False)
+        followed = nn.ModuleDict({"critics": network.critics})
+        if self.has_target_actor:
+            followed["actor"] = network.model
+        self.targets = copy.deepcopy(followed).requires_grad_(False)
         self._kernel = None
-        self._critic_optimiser: Any
-        self._actor_optimiser: Any
+        self._optimisers: tuple[Any, Any]  # the critics' and the actor's
         if is_alone and self.device == "cpu" and network.compiled:
-            self._kernel = type(self).kernel_type(network, self.targets, self.config)
-            self._critic_optimiser = self._kernel.critic_optimiser
-            self._actor_optimiser = self._kernel.actor_optimiser
+            rows = self.config.minibatch
+            self._kernel = TwinCriticKernel(network, self.targets, rows, self.variant())
+            self._optimisers = self._kernel.critic_optimiser, self._kernel.actor_optimiser
             return
         graphed = is_alone and self.device == "cuda"
-        self._critic_optimiser = ClippedAdam(network.critics, None, self.team, graphed)
-        self._actor_optimiser = ClippedAdam(network.acting(), None, self.team, graphed)
-        self._critic_step, self._actor_step = (
-            CudaGraphStep(step) if graphed else step
-            for step in (self._plain_critic_step, self._plain_actor_step)
+        self._optimisers = (
+            ClippedAdam(network.critics, None, self.team, graphed),
+            ClippedAdam(network.acting(), None, self.team, graphed),
         )
+        self._steps = [
+            CudaGraphStep(step) if graphed else step
+            for step in (self._critic_step, self._actor_step)
+        ]
 
     @property
     def actor_every(self) -> int:
@@ -174,33 +182,48 @@ class TwinCriticLearn(LearnMode[_Config, _Network]):
         """Return the value of each next state, by the target critics."""
 
     @abstractmethod
-    def actor_losses(self, features: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-        """Return what the actor minimises in each row, and its `actor_metrics` as columns."""
+    def actor_losses(self, batch: CriticBatch, outputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return each row's loss, the value of its action, and its `actor_metrics` as columns."""
+
+    @abstractmethod
+    def variant(self) -> Variant:
+        """Return what the kernel must know to do the same as those two methods."""
 
     def update(self, data: Replay, settings: Settings) -> Metrics:
-        network, lr = self.network, float(settings["lr"])
+        network, config = self.network, self.config
         network.normaliser.add(data.newest)
-        if self.config.normalise_rewards:
+        if config.normalise_rewards:
             network.reward_normaliser.add_returns(data.newest)
-        normalise, steps = network.normaliser.frozen(), int(network.steps)
-        actor_from = int(network.actor_from)
+        steps, actor_from = int(network.steps), int(network.actor_from)
+        lr, bc_coef = float(settings["lr"]), float(settings["bc_coef"])
+        step = self._kernel.step if self._kernel else self._plain_step
         of_critics, of_actor, deferred = [], [], []
-        for transitions in data.minibatches(settings["priority_beta"]):
+        for transitions, batch in self._batches(data, settings["priority_beta"]):
             steps += 1
-            batch, is_due = self._make_batch(transitions, normalise), steps % self.actor_every == 0
-            errors, metrics = self._step_critics(batch, lr, self.config.tau * is_due)
+            is_due = steps % self.actor_every == 0
+            moves_actor = is_due and steps > actor_from
+            errors, metrics = step(batch, Rates(lr, config.tau * is_due, bc_coef), moves_actor)
             of_critics.append(metrics)
-            if is_due and steps > actor_from:
-                of_actor.append(self._step_actor(batch.features, lr))
-            if self.device == "cpu":
+            if moves_actor:
+                of_actor.append(metrics)
+            if config.priority_alpha and self.device == "cpu":
                 data.prioritise(transitions, np.asarray(errors))
-            elif self.config.priority_alpha:  # Reading the errors now would wait for the device.
+            elif config.priority_alpha:  # Reading the errors now would wait for the device.
                 deferred.append((transitions, errors))
         for transitions, errors in deferred:
             data.prioritise(transitions, errors.cpu().numpy())
         network.steps.fill_(steps)
-        means = _means(CRITIC_METRICS, of_critics) | _means(self.actor_metrics, of_actor)
+        means = _means(CRITIC_METRICS, of_critics, 0)
+        means |= _means(self.actor_metrics, of_actor, len(CRITIC_METRICS))
         return means | {"gradient_steps": steps}
+
+    def _batches(self, data: Replay, beta: float) -> Iterator[tuple[Transitions, CriticBatch]]:
+        """Yield each minibatch. Several are drawn at once, since a step empties Python's cache."""
+        config, normalise = self.config, self.network.normaliser.frozen()
+        fitting = max(1, _FEATURES_AHEAD // (config.minibatch * self.spaces.observation.size))
+        count, minibatches = 1 if config.priority_alpha else fitting, data.minibatches(beta)
+        while drawn := list(islice(minibatches, count)):
+            yield from [(each, self._make_batch(each, normalise)) for each in drawn]
 
     def _make_batch(
         self, transitions: Transitions, normalise: Callable[[Array], Array]
@@ -208,6 +231,7 @@ class TwinCriticLearn(LearnMode[_Config, _Network]):
         rewards = transitions.rewards
         if self.config.normalise_rewards:
             rewards = self.network.reward_normaliser.scale(rewards)
+        noise, next_noise = self.rng.standard_normal((2, *transitions.actions.shape), np.float32)
         return CriticBatch(
             features=normalise(transitions.observations),
             actions=transitions.actions,
@@ -215,47 +239,42 @@ class TwinCriticLearn(LearnMode[_Config, _Network]):
             discounts=transitions.discounts,
             next_features=normalise(transitions.next_observations),
             weights=transitions.weights,
-            noise=self._noise(),
+            noise=noise,
+            next_noise=next_noise,
         )
 
-    def _noise(self) -> Array:
-        shape = self.config.minibatch, self.network.action_count
-        return self.rng.standard_normal(shape, np.float32)
-
-    def _step_critics(self, batch: CriticBatch, lr: float, tau: float) -> tuple[Any, ...]:
-        if self._kernel:
-            return self._kernel.critic_step(batch, lr, tau)
-        return self._critic_step(*self._to_device(np.float32([lr, tau]), *batch))
-
-    def _step_actor(self, features: Array, lr: float) -> Any:
-        if self._kernel:
-            return self._kernel.actor_step(features, self._noise(), lr)
-        return self._actor_step(*self._to_device(np.float32([lr]), features, self._noise()))[0]
-
-    def _to_device(self, rates: Any, *columns: Array) -> list[Tensor]:
-        """Return the rates, and this learner's share of each column."""
+    def _plain_step(self, batch: CriticBatch, rates: Rates, moves_actor: bool) -> tuple[Any, Any]:
+        """Do what the kernel's step does by autograd, on this learner's share of the minibatch."""
         own = self.team.share(self.config.minibatch)
-        return [to_device(array, self.device) for array in (rates, *(c[own] for c in columns))]
+        arrays = np.array(rates, np.float32), *(column[own] for column in batch)
+        tensors = [to_device(array, self.device) for array in arrays]
+        errors, metrics = self._steps[0](*tensors)
+        return errors, torch.cat([metrics, *(self._steps[1](*tensors) if moves_actor else ())])
 
-    def _plain_critic_step(self, rates: Tensor, *columns: Tensor) -> tuple[Tensor, Tensor]:
-        batch, (lr, tau) = CriticBatch(*columns), rates
+    def _critic_step(self, rates: Tensor, *columns: Tensor) -> tuple[Tensor, ...]:
+        batch, (lr, tau, _) = CriticBatch(*columns), rates.unbind()
         with torch.no_grad():
             targets = batch.rewards + batch.discounts * self.next_values(batch)
         values = self.network.critics(batch.features, batch.actions)
         errors = values - targets[:, None]
         losses = batch.weights * errors.square().mean(1)
-        self._critic_optimiser.step(losses.sum() / self.config.minibatch, lr)
+        self._optimisers[0].step(losses.sum() / self.config.minibatch, lr)
         _follow(self.targets["critics"], self.network.critics, tau)
         rows = self._gather(torch.stack([losses, values.mean(1), errors.abs().mean(1)], 1))
         return rows[:, -1], rows.mean(0)
 
-    def _plain_actor_step(self, rates: Tensor, features: Tensor, noise: Tensor) -> tuple[Tensor]:
-        self.network.critics.requires_grad_(False)
-        losses, metrics = self.actor_losses(features, noise)
-        self._actor_optimiser.step(losses.sum() / self.config.minibatch, rates[0])
-        self.network.critics.requires_grad_(True)
+    def _actor_step(self, rates: Tensor, *columns: Tensor) -> tuple[Tensor, ...]:
+        network, batch, (lr, tau, bc_coef) = self.network, CriticBatch(*columns), rates.unbind()
+        network.critics.requires_grad_(False)
+        outputs = network(batch.features)
+        losses, values, metrics = self.actor_losses(batch, outputs)
+        # This is TD3+BC's pull to the replay's actions (Fujimoto and Gu 2021, arXiv:2106.06860).
+        distances = (network.best_actions(outputs) - batch.actions).square().mean(1)
+        losses = losses + bc_coef * self._gather(values).abs().mean() * distances
+        self._optimisers[1].step(losses.sum() / self.config.minibatch, lr)
+        network.critics.requires_grad_(True)
         if self.has_target_actor:
-            _follow(self.targets["actor"], self.network.model, self.config.tau)
+            _follow(self.targets["actor"], network.model, tau)
         return (self._gather(metrics).mean(0),)
 
     def _gather(self, own: Tensor) -> Tensor:
@@ -263,23 +282,22 @@ class TwinCriticLearn(LearnMode[_Config, _Network]):
         return self.team.gather(own.detach(), self.team.share(count), count)
 
     def saved(self) -> Mapping[str, Stateful]:
-        return {
-            "critic_optimiser": self._critic_optimiser,
-            "actor_optimiser": self._actor_optimiser,
-            "targets": self.targets,
-        }
+        critics, actor = self._optimisers
+        return {"critic_optimiser": critics, "actor_optimiser": actor, "targets": self.targets}
 
 
-def _follow(target: nn.Module, online: nn.Module, tau: float | Tensor) -> None:
+def _follow(target: nn.Module, online: nn.Module, tau: Tensor) -> None:
     """Move the target's parameters this share of the way to the online ones."""
     for slow, fast in zip(target.parameters(), online.parameters(), strict=True):
         slow.lerp_(fast.detach(), tau)
 
 
-def _means(names: tuple[str, ...], history: list[Any]) -> Metrics:
+def _means(names: tuple[str, ...], history: list[Any], first: int) -> Metrics:
+    """Return the means over the steps of the metrics that begin at index `first`."""
     if not history:
         return dict.fromkeys(names)
-    rows = torch.stack(history).tolist() if isinstance(history[0], Tensor) else history
+    rows = [metrics[first : first + len(names)] for metrics in history]
+    rows = torch.stack(rows).tolist() if isinstance(rows[0], Tensor) else rows
     return dict(zip(names, np.mean(rows, axis=0).tolist(), strict=True))
 
 
@@ -307,12 +325,22 @@ class TwinCriticCollect(CollectMode[_Config, _Network]):
         return self.explore(outputs, self.rng.standard_normal(shape, np.float32), settings), {}
 
 
-class TwinCriticEval(TraceableEvalMode[TwinCriticConfig, TwinCriticNetwork]):
+class TwinCriticEval(TraceableEvalMode[_Config, _Network]):
     """Evaluation, which takes the actor's action without noise."""
 
     def act(self, observations: Array, masks: Array | None) -> Array:
-        outputs = self.network(self.tensor(self.network.normaliser.normalise(observations)))
-        return self.network.best_actions(outputs).numpy()
+        return self.network.best_actions(self.network(self.features(observations))).numpy()
+
+    def values(self, observations: Array, masks: Array | None) -> Array:
+        """Return the lower critic's value of the action that `act` takes."""
+        network, features = self.network, self.features(observations)
+        values = network.critics(features, network.best_actions(network(features))).amin(1)
+        _, (deviation,) = network.reward_normaliser.mean_and_deviation()
+        return np.asarray(values.numpy() * float(deviation if self.config.normalise_rewards else 1))
+
+    def features(self, observations: Array) -> Tensor:
+        """Return the observations as the networks take them."""
+        return self.tensor(self.network.normaliser.normalise(observations))
 
     def act_in_torch(
         self, features: Tensor, masks: Tensor | None, memory: Tensor | None
@@ -324,7 +352,6 @@ class TwinCriticEval(TraceableEvalMode[TwinCriticConfig, TwinCriticNetwork]):
 class TwinCriticPolicy(Policy[_Config]):
     """An off-policy actor-critic for continuous actions within bounds."""
 
-    eval_mode = TwinCriticEval
     network_type: ClassVar[Any] = TwinCriticNetwork
 
     def __init__(self, config: _Config, spaces: Spaces) -> None:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import float32
 
-from tiltyard.core.jit import compiled, inlined, inner
+from tiltyard.core.jit import inlined, inner
 from tiltyard.core.payloads import Array
 from tiltyard.policies.kernels.matmul import aligned_zeros
 from tiltyard.policies.kernels.mlp import FlatNetwork
@@ -74,14 +74,15 @@ def adam_step(adam: AdamState, lr: float) -> float:
     return norm
 
 
-@compiled
+@inner
 def adam_and_polyak_step(
-    adam: AdamState, start: int, stop: int, lr: float, targets: Array, tau: float
+    adam: AdamState, start: int, size: int, lr: float, targets: Array, tau: float
 ) -> None:
     """Apply a span of the gradient unclipped, and move its targets `tau` of the way after it.
 
     The caller counts the step first. One pass does both, since their time goes into moving memory.
     """
+    stop = start + size
     parameters, gradients = adam.parameters[start:stop], adam.gradients[start:stop]
     firsts, seconds = adam.first_moments[start:stop], adam.second_moments[start:stop]
     targets, share = targets[start:stop], float32(tau)

@@ -158,14 +158,14 @@ def _nonzeros(left: Array, row: int, first: int, count: int) -> int:
 
 @inner
 def multiply_sparse(
-    out: Array, start: Array, left: Array, right: Array, finish: int, panel: Array, sums: Array
+    out: Array, start: Array, left: Array, right: Array, finish: int, panel: Array
 ) -> None:
     """Set out = start + left @ right, where `start` is one row, and `finish` it on the way out.
 
     All are contiguous float32. `left` may be too wide, and `out` is at least as wide as a panel.
-    `panel` and `sums` are room to work in: a panel wide, and the second as long as `out`.
+    `panel` has room for a panel, and below it for the unfinished sums of every row.
     """
-    (rows, width), depth = out.shape, len(right)
+    (rows, width), depth, sums = out.shape, len(right), panel[PANEL_ROWS:]
     for edge in range(0, width, PANEL_COLUMNS):
         column = min(edge, width - PANEL_COLUMNS)  # The last panel may repeat some columns.
         for first in range(0, depth, PANEL_ROWS):
