@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
@@ -48,6 +48,18 @@ class StepResult(NamedTuple):
     settled: Array  # the rows whose episode has ended, and can be paid no more
 
 
+class StepObserver(Protocol):
+    """Something that is shown all that happens in a batch."""
+
+    def on_reset(self, rows: int) -> None:
+        """Take note that all of the batch's rows begin anew."""
+
+    def on_step(
+        self, seen: Array, masks: Array | None, actions: Array, result: StepResult, counted: Array
+    ) -> None:
+        """Take note of what was seen and done. Only the `counted` rows are being played."""
+
+
 class EnvironmentRaised(ActorLost):
     """An environment raised an exception. The message has its traceback."""
 
@@ -70,6 +82,7 @@ class EnvBatch(ABC):
     restarts = True  # If false, an ended episode may stay ended, as an evaluation wants.
     first: Any  # the first environment itself, or the vector environment
     lesson_tracker: LessonTracker | None = None  # if it declares lessons
+    observer: StepObserver | None = None
     wrapped_returns: Array | None = None  # so far, if a wrapper may change the rewards
 
     def __init__(self, name: str, spaces: Spaces, count: int, first_index: int) -> None:
@@ -88,6 +101,8 @@ class EnvBatch(ABC):
         """Begin new episodes. Environment i takes the seed `first_seed + i`."""
         with wrap_env_errors(), self._watched():
             self._reset(first_seed)
+        if self.observer:
+            self.observer.on_reset(self.rows)
         if self.lesson_tracker:
             self.lesson_tracker.begin(slice(None))
         if self.wrapped_returns is not None:
@@ -96,8 +111,12 @@ class EnvBatch(ABC):
 
     def step(self, actions: Array, playing: Array | None = None) -> StepResult:
         """Take one action in each row. Environments that are not `playing` may be skipped."""
+        before = self.observations, self.masks
         with wrap_env_errors(), self._watched():
             result = self._step(actions, playing)
+        if self.observer:
+            counted = np.ones(self.count, bool) if playing is None else playing
+            self.observer.on_step(*before, actions, result, counted.repeat(self.seats))
         if self.lesson_tracker:
             self.lesson_tracker.begin(result.restarted if self.seats == 1 else result.over)
         if self.wrapped_returns is not None:

@@ -25,7 +25,7 @@ from tiltyard.policies.networks.distributions import mask_logits
 from tiltyard.policies.networks.models import Activation, Mlp, Widths, add_vision_encoder, shape_of
 from tiltyard.policies.networks.normalisers import ObservationNormaliser
 from tiltyard.policies.optimiser import ClippedAdam
-from tiltyard.policies.ppo import PPOCollect, PPOEval
+from tiltyard.policies.ppo import PPOEval
 
 SCORES = ("loss", "accuracy", "action_error")
 _LEAST_STD = 0.01
@@ -104,7 +104,6 @@ class CloneActor(nn.Module):
 class CloneNetwork(nn.Module):
     """A model with the observation statistics, and the spread of the actions around its means."""
 
-    compiled = False  # PPO's collect mode asks.
     log_std: Tensor
 
     def __init__(self, model: nn.Module, config: BCConfig, spaces: Spaces) -> None:
@@ -219,7 +218,7 @@ class BC(Policy[BCConfig]):
 
     config_type = BCConfig
     learn_mode = BCLearn
-    collect_mode: ClassVar[type[CollectMode[Any, Any]]] = PPOCollect  # No run builds it.
+    collect_mode: ClassVar[Any] = CollectMode  # None is built, since nothing explores.
     eval_mode: ClassVar[type[EvalMode[Any, Any]]] = BCEval
 
     def default_model(self) -> nn.Module:

@@ -60,7 +60,8 @@ def policy_keys(keys: Keys) -> set[str]:
     """Return every key of the policy that `keys` names."""
     values = nest(keys)
     extend_import_path(import_path_of(values))
-    return {f"policy.{key}" for key in policy_config_type(values).key_names()}
+    config_type = policy_config_type(values)
+    return {*(f"policy.{key}" for key in config_type.key_names()), *config_type.run_keys}
 
 
 def find_init(keys: Keys) -> InitRun | None:

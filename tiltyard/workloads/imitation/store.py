@@ -129,7 +129,7 @@ class ExampleStore:
             masks = layout.encode_masks(given, len(actions))
         except BadInput:
             raise BadInput(
-                f"{steps.place(0)}: the action mask needs {layout.options} flags, one for each option."
+                f"{steps.place(0)}: the action mask needs {layout.options} flags."
             ) from None
         options = (
             actions[:, : len(layout.choices)].astype(int) + np.cumsum((0, *layout.choices))[:-1]
