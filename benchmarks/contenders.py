@@ -108,6 +108,7 @@ def missing_questions(path: Path) -> str | None:
 
 TILTYARD = "tiltyard"
 ON_A_GPU = [("learner.device=cuda", f"collect.actors={actors}") for actors in (2, 4, 8)]
+OVERLAPPING = ("collect.max_lag=1", f"learner.threads={CORES}")
 ROWS = {
     "wide": Row(
         (
@@ -141,7 +142,7 @@ ROWS = {
     ),
     "pixels": Row(
         (
-            Contender(TILTYARD, (Recipe("bench-pixels"),)),
+            Contender(TILTYARD, (Recipe("bench-pixels"), Recipe("bench-pixels", OVERLAPPING))),
             Contender("sb3", setups("sb3", "pixels", "in-process", "subprocess"), target=1.5),
         ),
         updates=8,

@@ -8,7 +8,7 @@ from tests.toy_worlds import world
 from tiltyard.core.spaces import ObservationLayout
 from tiltyard.core.spaces.layouts import Packing
 from tiltyard.policies import optimiser
-from tiltyard.policies.networks import convolutions
+from tiltyard.policies.kernels import convolutions
 from tiltyard.policies.networks.models import VisionEncoder
 
 
@@ -18,8 +18,9 @@ from tiltyard.policies.networks.models import VisionEncoder
     ids=str,
 )
 @pytest.mark.parametrize("rows", [1, 3])
-def test_bytes_give_the_outputs_and_gradients_of_floats(shapes, rows, monkeypatch):
-    monkeypatch.setattr(convolutions, "_BLOCK_PIXELS", 50_000)
+def test_the_kernels_give_the_outputs_and_gradients_of_autograd(shapes, rows, monkeypatch):
+    monkeypatch.setattr(convolutions, "_PRODUCTS_FOR_A_THREAD", 1)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     monkeypatch.setattr(torch.nn.init, "orthogonal_", lambda *_: None)  # It is slow.
     torch.manual_seed(0)
     images = [spaces.Box(0, 255, shape, np.uint8) for shape in shapes]
@@ -34,9 +35,11 @@ def test_bytes_give_the_outputs_and_gradients_of_floats(shapes, rows, monkeypatc
         outputs = encoder(torch.tensor(inputs))
         return outputs, *torch.autograd.grad(outputs, list(encoder.parameters()), slopes)
 
-    torch.testing.assert_close(
-        results(packed), results(packing.unpack(packed)), rtol=1e-4, atol=1e-4
-    )
+    expected = results(features := packing.unpack(packed))
+    convolutions.compile_convolutions(encoder)
+    monkeypatch.delattr(torch.nn.Conv2d, "forward")
+    for inputs in (packed, features):
+        torch.testing.assert_close(results(inputs), expected, rtol=1e-4, atol=1e-4)
 
 
 def test_an_update_from_bytes_and_recorded_values_is_the_plain_update():

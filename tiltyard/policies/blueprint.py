@@ -17,6 +17,7 @@ from tiltyard.core.plugins import load_plugin
 from tiltyard.core.references import resolve
 from tiltyard.core.spaces import Spaces
 from tiltyard.policies.base import CollectMode, EvalMode, LearnMode, Policy, PolicyConfig
+from tiltyard.policies.kernels.convolutions import compile_convolutions
 from tiltyard.policies.networks.normalisers import REWARD_SCALE
 from tiltyard.policies.ppo import PPO
 from tiltyard.policies.ppo_lstm import RecurrentPPO
@@ -87,12 +88,19 @@ class Blueprint:
         self, network: Any, rng: np.random.Generator, device: str, team: Team
     ) -> LearnMode[Any, Any]:
         """Build the learn mode around the learner's network."""
-        spaces = self.policy.spaces
+        spaces, network = self.policy.spaces, self._with_kernels(network)
         return self.policy.learn_mode(self.config, spaces, network, rng, device, team=team)
 
     def collect_mode(self, rng: np.random.Generator) -> CollectMode[Any, Any]:
         """Build a collect mode with a network of its own."""
-        return self.policy.collect_mode(self.policy.config, self.policy.spaces, self.network(), rng)
+        network = self._with_kernels(self.network())
+        return self.policy.collect_mode(self.policy.config, self.policy.spaces, network, rng)
+
+    def _with_kernels(self, network: nn.Module) -> nn.Module:
+        """An eval mode's network goes without, since it is exported and handed to users."""
+        if getattr(self.config, "compiled", False):
+            compile_convolutions(network)
+        return network
 
     def eval_mode(self) -> EvalMode[Any, Any]:
         """Build an eval mode with a network of its own."""

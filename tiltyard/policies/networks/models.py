@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from tiltyard.core.config import lower_case
 from tiltyard.core.spaces import ObservationLayout, Spaces
 from tiltyard.core.spaces.layouts import Image, Packing, Span
-from tiltyard.policies.networks.convolutions import convolve_bytes
 
 Activation = Annotated[Literal["tanh", "relu"], BeforeValidator(lower_case)]
 Widths = Annotated[tuple[Annotated[int, Field(ge=1, le=16_384)], ...], Field(max_length=64)]
@@ -102,8 +101,7 @@ class ImageEncoder(nn.Module):
         self.layers = nn.Sequential()
         for filters, kernel, stride in layers:
             padding = 1 if layers is _SMALL[0] else 0
-            convolution = nn.Conv2d(channels, filters, kernel, stride, padding)
-            self.layers.extend([convolution, nn.ReLU(inplace=True)])
+            self.layers.extend([nn.Conv2d(channels, filters, kernel, stride, padding), nn.ReLU()])
             height, width = ((side + 2 * padding - kernel) // stride + 1 for side in sides)
             channels, sides = filters, (height, width)
         last = nn.Linear(channels * sides[0] * sides[1], self.size)
@@ -112,29 +110,31 @@ class ImageEncoder(nn.Module):
             if isinstance(layer, nn.Conv2d | nn.Linear):
                 nn.init.orthogonal_(layer.weight, nn.init.calculate_gain("relu"))
                 nn.init.zeros_(layer.bias)  # type: ignore[arg-type]
-        self._columns = image.columns
-        self._shape = image.frames, image.height, image.width, image.depth
+        self.image = image
+        self.kernel: Callable[..., Tensor] | None = None  # `compile_convolutions` sets it.
 
-    def forward(self, features: Tensor) -> Tensor:
-        frames = features[:, self._columns].unflatten(1, self._shape)
-        planes = frames.permute(0, 1, 4, 2, 3).flatten(1, 2)
-        if planes.is_cpu and not torch.jit.is_tracing():  # oneDNN is far faster in this layout.
-            planes = planes.contiguous(memory_format=torch.channels_last)
-        encoded: Tensor = self.layers(planes)
-        return encoded
+    @property
+    def convolutions(self) -> list[nn.Conv2d]:
+        """The convolutional layers, in order."""
+        return [layer for layer in self.layers if isinstance(layer, nn.Conv2d)]
 
-    def encode_bytes(self, pixels: Tensor) -> Tensor:
-        """Return what `forward` does, from the image's own bytes."""
-        convolutions = [layer for layer in self.layers if isinstance(layer, nn.Conv2d)]
-        convolved = convolve_bytes(pixels.unflatten(1, self._shape), convolutions)
-        encoded: Tensor = self.layers[-2](convolved).relu()
+    def forward(self, features: Tensor, columns: slice | None = None) -> Tensor:
+        """Encode the image. Give `columns` to say where it is in packed rows."""
+        image, columns = self.image, columns or self.image.columns
+        if self.kernel and features.is_cpu and not features.requires_grad:
+            convolved = self.kernel(self.convolutions, features, columns.start)
+            return torch.relu(self.layers[-2](convolved))
+        pixels = features[:, columns]
+        pixels = pixels if pixels.is_floating_point() else pixels / 255
+        frames = pixels.unflatten(1, (image.frames, image.height, image.width, image.depth))
+        encoded: Tensor = self.layers(frames.permute(0, 1, 4, 2, 3).flatten(1, 2))
         return encoded
 
 
 class VisionEncoder(nn.Module):
     """An encoder with a CNN for each image, which passes the other features on as they are.
 
-    It also takes packed rows, which is faster on the CPU.
+    It also takes packed rows, which its kernels read faster.
     """
 
     def __init__(self, layout: ObservationLayout) -> None:
@@ -152,7 +152,7 @@ class VisionEncoder(nn.Module):
             others = [features[:, span.features] for span in self._others]
             return torch.cat([*(image(features) for image in self.images), *others], 1)
         pairs: Any = zip(self.images, self._pixels, strict=True)
-        encoded = [image.encode_bytes(features[:, columns]) for image, columns in pairs]
+        encoded = [image(features, columns) for image, columns in pairs]
         return torch.cat([*encoded, *(_floats_of(features, span) for span in self._others)], 1)
 
 
