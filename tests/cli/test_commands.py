@@ -36,7 +36,7 @@ def test_help_imports_nothing_heavy(command):
 def test_a_printed_recipe_trains_into_a_folder_of_its_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     listed = [line.split()[0] for line in invoke("recipes").stdout.splitlines()]
-    assert listed[:4] == ["acrobot", "acrobot-dqn", "arena", "calculator"]
+    assert listed[:4] == ["acrobot", "acrobot-dqn", "arena", "atari"]
     assert listed[-1] == "bench-wide"
     (tmp_path / "mine.yaml").write_text(invoke("recipes", "cartpole").stdout)
     for folder in ("runs/mine", "runs/mine-2"):
