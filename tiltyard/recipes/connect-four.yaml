@@ -1,6 +1,6 @@
 # PPO learns PettingZoo's Connect Four by playing its own earlier checkpoints.
 env:
-  id: pettingzoo.classic.connect_four_v3:env
+  id: pettingzoo.classic.connect_four_v3:raw_env
   count: 256
 policy:
   name: ppo
