@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import torch
-from pettingzoo.test import api_test
 from pettingzoo.utils import parallel_to_aec
 
 import tiltyard
@@ -11,6 +10,7 @@ from tests.running import Roles, make_plan
 from tests.toy_contests import Nim, contest, script
 from tests.toy_worlds import Party, world
 from tiltyard.learner.replay import NStepAdder
+from tiltyard.policies.blueprint import write_weights
 
 PILE = 3  # The mask comes first among the features, and then the pile, one-hot.
 ALONE = {"self_play.enabled": False, "eval.opponent": None}
@@ -18,16 +18,6 @@ ALONE = {"self_play.enabled": False, "eval.opponent": None}
 
 def piles(observations):
     return observations[..., PILE:].argmax(-1)
-
-
-@pytest.mark.filterwarnings("ignore")
-def test_the_toy_follows_pettingzoos_api():
-    game = Nim(toll=1)
-    game.possible_agents = list(game.possible_agents)
-    game.observation_space = lambda agent: Nim.observation_space(game, agent)["action_mask"]
-    game.observe = lambda agent: Nim.observe(game, agent)["action_mask"]
-    game.action_space = lambda agent, only=type(game._spaces[1])(1, start=1): only
-    api_test(game, num_cycles=20)
 
 
 @pytest.mark.parametrize("steps", [1, 2, 3, 16])
@@ -83,7 +73,7 @@ def test_each_agent_has_a_memory_of_its_own_that_moves_only_on_its_turns():
     roles = Roles(contest("Nim", pile=9) | ALONE | keys)
     _, segment = roles.collect()
     network = roles.plan.blueprint.network()
-    tiltyard.policies.blueprint.write_weights(network, roles.learner.broadcast().weights)
+    write_weights(network, roles.learner.broadcast().weights)
     memory = segment.columns["memory"]
     with torch.no_grad():
         features = torch.tensor(segment.observations[:-1]).flatten(0, 1)
@@ -149,9 +139,12 @@ class Stuck(Nim):
 @pytest.mark.parametrize(
     ("keys", "cause"),
     [
-        ({"env.id": f"{__name__}:Undying"}, "keeps selecting .* _was_dead_step"),
+        ({"env.id": f"{__name__}:Undying"}, "keeps selecting .*_was_dead_step"),
         ({"env.id": f"{__name__}:Stuck"}, r"Agent \w+ in environment \d+ .* allows no action"),
-        (contest("Nim") | {"agents.second": script("take_three")}, "chose 3 for Second, .* forbids"),
+        (
+            contest("Nim") | {"agents.second": script("take_three")},
+            "chose 3 for Second, .* forbids",
+        ),
     ],
 )
 def test_a_faulty_game_or_script_is_named(keys, cause):

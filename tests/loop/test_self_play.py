@@ -59,7 +59,9 @@ def test_a_member_plays_with_its_own_weights_and_only_the_latest_side_is_learned
     envelope, _ = roles.collector.collect(latest, {}, draw, member)
     points, games = envelope.results.total("7")
     assert (games, envelope.steps, max(envelope.returns)) == (200, 400, 0)
-    assert points / games == pytest.approx(0.125, abs=0.05)  # It draws if both of its own are right.
+    assert points / games == pytest.approx(
+        0.125, abs=0.05
+    )  # It draws if both of its own are right.
 
 
 class Flaky(Nim):

@@ -14,7 +14,7 @@ from tests.running import cli_here, column, make_plan, rows, train
 from tests.toy_contests import contest, perfect, script
 from tiltyard.runs.approvals import programs_in
 from tiltyard.runs.folder import RunFolder
-from tiltyard.training.serving import serve_run
+from tiltyard.training.serving import serve_policies
 
 QUICK = {"env.count": 8, "collect.actors": 1, "policy.lr": 0.01, "eval.every": None}
 PAIR = {"agents": {"red_*": "Red", "blue_0": "blue"}, "policies.blue.hidden": [8]}
@@ -56,7 +56,7 @@ def test_each_policy_learns_with_its_own_spaces_model_and_settings(pair):
 
 
 def test_one_policy_is_evaluated_exported_and_served_by_its_name(pair, tmp_path):
-    with pytest.raises(tiltyard.BadInput, match="trained the policies red, blue. Name one"):
+    with pytest.raises(tiltyard.BadInput, match=r"trained the policies red, blue.+Name one"):
         tiltyard.load(pair)
     with pytest.raises(tiltyard.BadInput, match="Did you mean blue"):
         tiltyard.evaluate(pair, policy="bleu")
@@ -66,8 +66,8 @@ def test_one_policy_is_evaluated_exported_and_served_by_its_name(pair, tmp_path)
     assert scores["policy/red/mean_return"] == 1
     cli_here("export", pair, "--policy=blue", "--format=onnx", f"--out={tmp_path}/blue")
     session = onnxruntime.InferenceSession(next((tmp_path / "blue").glob("*.onnx")))
-    assert session.get_inputs()[0].shape[-1] in (3, *session.get_inputs()[0].shape[:1])
-    served = serve_run(str(pair))
+    assert session.run(None, {session.get_inputs()[0].name: np.int64([2, 1])})[0].tolist() == [2, 1]
+    served = serve_policies(str(pair))
     request = served["blue"].read("act", {"observations": [2, 0]})
     assert served["blue"].answer("act", [request]) == [{"actions": [2, 0]}]
 

@@ -55,13 +55,16 @@ def export(
         str, typer.Option(metavar="best|last", help="Which weights to use.")
     ] = "best",
     key: KeyOption = None,
+    policy: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Which policy, if the run has several.")
+    ] = None,
 ) -> None:
     """Write a policy as ONNX, a monster as a bundle, or a language model for transformers."""
     from tiltyard.runs.store import list_entries
     from tiltyard.training.stored import export_model
 
     path = export_model(
-        run, out, overrides, format=form, merge=merge, checkpoint=checkpoint, key=key
+        run, out, overrides, format=form, merge=merge, checkpoint=checkpoint, key=key, policy=policy
     )
     files = list_entries(path)
     print(_describe_export(path, files))

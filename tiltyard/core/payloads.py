@@ -32,6 +32,11 @@ def under_name(name: str, values: Mapping[str, Any]) -> dict[str, Any]:
     return {f"{name}/{key}": value for key, value in values.items()}
 
 
+def own_settings(name: str, settings: Settings) -> Settings:
+    """Return one policy's settings: those under its name, and the common ones for the rest."""
+    return {key: settings[key] for key in settings if "/" not in key} | named_part(name, settings)
+
+
 def policy_metric(name: str, measure: str = "mean_return") -> str:
     """Return the name of the metric for one measure of one player."""
     return f"policy/{name}/{measure}"

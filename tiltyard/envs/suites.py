@@ -30,6 +30,8 @@ _SUITES = (
 def register_suite(reference: str) -> None:
     """Register the ids of the suite that `env.id` is from, if it is from one."""
     module_name, _, name = reference.rpartition(":")
+    if module_name.startswith("pettingzoo."):
+        require_extra("pettingzoo", "pettingzoo", "pygame")
     suite = _suite_of(name)
     if suite is None or module_name.partition(".")[0] not in ("", suite.package):
         return

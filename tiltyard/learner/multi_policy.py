@@ -12,6 +12,7 @@ from tiltyard.core.payloads import (
     UpdateReport,
     Weights,
     named_part,
+    own_settings,
     policy_metric,
     under_name,
 )
@@ -97,7 +98,7 @@ class MultiPolicyLearner:
 def _share_of(
     name: str, settings: Settings, payloads: tuple[Mapping[str, Segment], ...]
 ) -> tuple[Any, ...]:
-    return {**settings, **named_part(name, settings)}, *(payload[name] for payload in payloads)
+    return own_settings(name, settings), *(payload[name] for payload in payloads)
 
 
 def _joined(broadcasts: Mapping[str, Broadcast]) -> Broadcast:

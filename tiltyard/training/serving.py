@@ -28,9 +28,19 @@ def serve_run(run: str) -> ServingModel:
     return workload.serve(stored)
 
 
+def serve_policies(run: str) -> dict[str, ServingModel]:
+    """Load each policy that a run has trained, by name. A lone one has an empty name."""
+    from tiltyard.training.stored import open_run  # It brings in torch.
+
+    workload, stored = open_run(run)
+    names = workload.policy_names(stored)
+    alone = {name: workload.one_policy(stored, name or None) for name in names}
+    return {name: own.serve(saved) for name, (own, saved) in alone.items()}
+
+
 def _found_loader(source: str, signers: Signers) -> ModelLoader:
     if not RunFolder(source).has_begun() and (artefact := find_artefact(source)):
         return artefact.model_loader(signers)
     signers.refuse_key(source)
     require_servable(source)
-    return lambda: {"": serve_run(source)}
+    return lambda: serve_policies(source)

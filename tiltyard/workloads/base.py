@@ -124,6 +124,10 @@ class Workload(ABC, Generic[RunConfigT]):
         """
         return {}
 
+    def policy_names(self, run: StoredRun) -> list[str]:
+        """Return the names of the policies that the run trained. A lone one's is empty."""
+        return [""]
+
     def one_policy(self, run: StoredRun, name: str | None) -> tuple["Workload[Any]", StoredRun]:
         """Return the workload and the checkpoint of the named policy alone, or of the only one."""
         if name is not None:

@@ -25,7 +25,7 @@ from tiltyard.core.payloads import (
     Segment,
     Settings,
     Tally,
-    named_part,
+    own_settings,
     policy_metric,
 )
 from tiltyard.envs.probe import Environment
@@ -135,7 +135,7 @@ class MultiAgentCollector:
     ) -> None:
         for spec, player in players.items():
             player.load(self._lineup.weights_of(spec.name, broadcast.weights))
-            player.settings = {**settings, **named_part(spec.name, settings)}
+            player.settings = own_settings(spec.name, settings)
 
     def _note_columns(self) -> None:
         """Act once, since a policy may not get a move in this rollout, or in this collector."""

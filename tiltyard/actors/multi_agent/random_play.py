@@ -14,7 +14,8 @@ from tiltyard.core.spaces import Spaces
 from tiltyard.envs.multi_agent import Seats
 
 MOST_GAMES, MOST_STEPS = 20, 2000
-_ENOUGH_GAMES = 4  # So many must have the same total, for a total other than 0 to be no accident.
+# Where the returns sum to a constant other than 0, so many games and such a share need a winner.
+_ENOUGH_GAMES, _USUAL_SHARE = 4, 0.7
 
 
 class RandomPlay(NamedTuple):
@@ -55,8 +56,8 @@ def _decided(games: Sequence[list[float]]) -> list[list[float]]:
 
 
 def _have_one_total(games: Sequence[list[float]]) -> bool:
-    """A draw may pay nothing where a win pays 1, so only games with a winner count."""
-    totals = [math.fsum(returns) for returns in _decided(games)]
+    """A draw that pays nothing does not count, since a win may pay 1 and a loss nothing."""
+    totals = [math.fsum(returns) for returns in games if any(returns)]
     return all(math.isclose(total, totals[0], abs_tol=1e-6) for total in totals)
 
 
@@ -65,7 +66,7 @@ def _is_contest(games: Sequence[list[float]], seats: Seats) -> bool:
         # Random play rarely wins at chess. A game with true turns and no pay is taken for such.
         return len(seats.agents) > 1 and not seats.is_simultaneous and not np.any(games)
     is_zero_sum = math.isclose(math.fsum(decided[0]), 0, abs_tol=1e-6)
+    # Agents who each succeed now and then, whatever the others do, have one total by accident.
+    is_usual = len(decided) >= max(_ENOUGH_GAMES, _USUAL_SHARE * len(games))
     winners = {int(np.argmax(returns)) for returns in decided}
-    return _have_one_total(games) and (
-        is_zero_sum or (len(decided) >= _ENOUGH_GAMES and len(winners) > 1)
-    )
+    return _have_one_total(games) and (is_zero_sum or (is_usual and len(winners) > 1))

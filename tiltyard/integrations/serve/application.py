@@ -109,7 +109,7 @@ class ModelRouter:
         groups = defaultdict[tuple[str, str], dict[int, Any]](dict)
         for index, (route, body) in enumerate(requests):
             try:
-                family = self._family(body.get("family"))
+                family = self._family(body.get("policy", body.get("family")))
                 request = self._models[family].read(route, body)
                 groups[family, route][index] = request
             except BadInput as error:
@@ -126,7 +126,7 @@ class ModelRouter:
         if name is None and len(self._models) == 1:
             return next(iter(self._models))
         if (family := str(name).lower()[:80]) not in self._models:
-            raise unknown_name("family", family, filter(None, self._models))
+            raise unknown_name("family or policy", family, filter(None, self._models))
         return family
 
 

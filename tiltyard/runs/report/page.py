@@ -21,7 +21,8 @@ from tiltyard.runs.report.history import History, read_history
 MOST_EVENTS = 200
 _IN_THE_RETURN_CHART = ("eval/mean_return", "eval/std_return", "eval/update", "eval/steps")
 _THOUGHT = "train/thought_length"
-_CHARTED_APART = ("train/mean_return", _THOUGHT)
+_ELO = "train/elo"
+_CHARTED_APART = ("train/mean_return", _THOUGHT, _ELO)
 _LOOP_METRICS = ("policy_lag", "collectors", "time/learner_idle_share")
 
 WALL_CLOCK = {
@@ -86,6 +87,7 @@ def render_run(folder: RunFolder, status: Mapping[str, Any], config_text: str = 
         history=history,
         speed=steps / seconds if steps is not None and seconds else None,
         returns=_return_chart(history, include=[goal, best_return]),
+        elo=charts.large_chart([Series("train", "Elo", history.points(_ELO))], history.steps, [0]),
         warnings=warnings,
         changes=changes,
         verdict=describe_bottleneck(history),

@@ -17,7 +17,7 @@ from tiltyard.core.spaces import Spaces
 from tiltyard.envs.probe import Environment
 from tiltyard.policies.base import PolicyConfig
 from tiltyard.policies.blueprint import Blueprint, check_weights, read_weights
-from tiltyard.policies.registry import read_policy_config
+from tiltyard.policies.registry import read_policy_config, stored_name
 from tiltyard.runs.checkpoints import Checkpoint
 from tiltyard.runs.folder import RunFolder
 from tiltyard.workloads.control import rllib
@@ -240,12 +240,12 @@ class LineupReader:
             if inherited := start and _model_keys(start.config["policy"], general, base):
                 inherit_approval({"policies": {name: inherited}})
                 entry = self.entries[name] = inherited | entry
-        policy = self._policy_config(name, base | own_keys(entry))
-        if policy.name != self._config.policy.name:
+        if stored_name(str(entry.get("name", base["name"]))) != base["name"]:
             raise BadInput(
-                f"policies.{name}.name={policy.name}, but all the policies that learn use the one "
-                f"algorithm of policy.name, {self._config.policy.name}."
+                f"policies.{name}.name={entry['name']}, but all the policies that learn use the "
+                f"one algorithm of policy.name, {base['name']}."
             )
+        policy = self._policy_config(name, base | own_keys(entry))
         if start and not self._own and is_clone(start.config) and "init" in entry:
             start = take_over(start, policy, self._config.seed, source)
         self.starts[name] = start, source

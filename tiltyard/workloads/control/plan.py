@@ -250,7 +250,8 @@ def _warnings(config: ControlRun, environment: Environment) -> Iterator[str]:
                 f"This run ends within policy.warmup_steps={policy.warmup_steps:,}, so it learns "
                 "nothing. Raise its limit, or lower that key."
             )
-    if config.policy.model in (None, "lstm"):
+    has_board = environment.seats and not environment.seats.is_simultaneous  # It is no picture.
+    if config.policy.model in (None, "lstm") and not has_board:
         for name in environment.spaces.observation.non_byte_images():
             yield f"The {name} gets no convolutions: an image is a uint8 Box up to 255, or of bool."
 

@@ -31,7 +31,12 @@ from tiltyard.workloads.control.clone_start import is_clone, take_over
 from tiltyard.workloads.control.config import ControlRun, default_policy_keys
 from tiltyard.workloads.control.multi_agent import needs_lineup, plan_lineup, with_contest_keys
 from tiltyard.workloads.control.multi_agent_eval import prepare_games
-from tiltyard.workloads.control.named_policies import choose_policy, select_policy, select_start
+from tiltyard.workloads.control.named_policies import (
+    choose_policy,
+    learner_names,
+    select_policy,
+    select_start,
+)
 from tiltyard.workloads.control.plan import (
     ControlPlan,
     array_bytes,
@@ -61,6 +66,9 @@ class ControlWorkload(Workload[ControlRunT]):
         if needs_lineup(config, environment, resumed):
             return plan_lineup(config, environment, start, source, machine, resumed)
         return ControlPlan.make(config, environment, start, source, machine, resumed=resumed)
+
+    def policy_names(self, run: StoredRun) -> list[str]:
+        return names if len(names := learner_names(run.checkpoint)) > 1 else [""]
 
     def one_policy(self, run: StoredRun, name: str | None) -> tuple[Workload[Any], StoredRun]:
         saved = run.checkpoint
