@@ -35,6 +35,7 @@ from tiltyard.runs.approval_gate import approve_own
 from tiltyard.runs.checkpoints import CheckpointStore
 from tiltyard.runs.files import atomic_folder, read_versioned, to_json, write_atomically
 from tiltyard.runs.folder import RunFolder
+from tiltyard.runs.trackers.tracking import own_links_kept
 from tiltyard.training.configure import configure
 from tiltyard.training.console import Console
 from tiltyard.training.data_sources import settled_data
@@ -111,7 +112,8 @@ class TrialRun:
         kept = replaced_run(self.folder)
         if _best_return(self.folder) > max(_best_return(RunFolder(checkpoint)), _best_return(kept)):
             _replace_folder(kept.path, self.folder.path)
-        _replace_folder(self.folder.path, checkpoint)
+        with own_links_kept(self.folder):
+            _replace_folder(self.folder.path, checkpoint)
         run = RunFolder.existing(self.folder.path)
         message = f"Took over the weights and the history of {source}."
         update = run.read_status()["checkpoint"]

@@ -2,9 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 DEFAULT_PROJECT = "tiltyard"
 
@@ -27,7 +27,17 @@ class Link:
 
     id: str = ""
     project: str = ""
-    steps: int = 0  # The tracker has the rows up to this count.
+    update: int = 0  # The tracker has the rows up to this one.
+    steps: int = 0
+
+    def lacks(self, row: Row) -> bool:
+        """Return whether a row is new. An update that is made again may end at other steps."""
+        return row["update"] > self.update and row["steps"] > self.steps
+
+    def after(self, row: Row) -> Self:
+        """Return the link once the tracker has this row."""
+        update, steps = int(row.get("update", 0)), int(row.get("steps", 0))
+        return replace(self, update=max(self.update, update), steps=max(self.steps, steps))
 
 
 class Tracker(ABC):
@@ -45,6 +55,10 @@ class Tracker(ABC):
         self._is_users = is_users  # The user has opened the tracked run, and will end it.
         # All the stages then share that run, and each counts its steps from 0.
         self._prefix = f"{subject.stage}/" if is_users and subject.stage else ""
+
+    def _position_in(self, latest: Any) -> Row:
+        """Return the update and the steps among the latest values that the tracker has."""
+        return {name: latest.get(self._prefix + name) or 0 for name in ("update", "steps")}
 
     @abstractmethod
     def open(self, earlier: Link) -> Link:

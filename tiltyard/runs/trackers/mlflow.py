@@ -41,8 +41,8 @@ class MlflowTracker(Tracker):
                 self._experiment(), tags=tags, run_name=self._subject.name
             )
         self._id = run.info.run_id
-        steps = run.data.metrics.get(self._name("steps"), 0) if self._id == earlier.id else 0
-        return Link(self._id, steps=int(steps))
+        link = Link(self._id)
+        return link.after(self._position_in(run.data.metrics)) if link.id == earlier.id else link
 
     def _find(self, run_id: str) -> Any:
         """Return the run, or None if it has been deleted or is in another store."""

@@ -10,10 +10,12 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
+
+import psutil
 
 from tiltyard.runs.trackers.base import Link, Row, Tracker
 
@@ -21,6 +23,7 @@ SEND_SECONDS = 1.0  # The thread looks for new rows this often.
 PATIENCE_SECONDS = 15.0  # A call that takes longer counts as a hang.
 RETRY_SECONDS, MAX_RETRY_SECONDS = 5.0, 300.0  # The pause after a failure doubles between these.
 REPORT_SECONDS, MAX_REPORT_SECONDS = 60.0, 1800.0  # So does the time between two reports.
+_WORKING_SECONDS = 0.5  # A slow call that has used this much of the CPU is not waiting.
 _BATCH_ROWS = 20
 
 _Result = TypeVar("_Result")
@@ -37,7 +40,7 @@ class Source:
 
 
 class Sender:
-    """A tracker with the thread that calls it. Each step count is sent once."""
+    """A tracker with the thread that calls it. Each update is sent once."""
 
     def __init__(self, tracker: Tracker, link: Link, source: Source) -> None:
         self.title = tracker.title
@@ -50,7 +53,7 @@ class Sender:
         self._amendment: Mapping[str, Any] | None = None
         self._report_gap, self._report_at = REPORT_SECONDS, time.monotonic() + REPORT_SECONDS
         self._error: str | None = None
-        self._call_began = math.inf
+        self._call_began, self._cpu_seconds = math.inf, 0.0
         self._state = ""
         self._ending = threading.Event()
         self._thread = threading.Thread(target=self._run, name=self.title, daemon=True)
@@ -59,7 +62,15 @@ class Sender:
     @property
     def is_hung(self) -> bool:
         """Whether the tracker has left a call unanswered for too long."""
-        return time.monotonic() - self._call_began > PATIENCE_SECONDS
+        if time.monotonic() - self._call_began <= PATIENCE_SECONDS:
+            return False
+        # On a busy machine, MLflow may take this long just to create its database.
+        threads = (one for one in psutil.Process().threads() if one.id == self._thread.native_id)
+        used = sum(one.user_time + one.system_time for one in threads)
+        if used - self._cpu_seconds < _WORKING_SECONDS:
+            return True
+        self._cpu_seconds, self._call_began = used, max(self._call_began, time.monotonic())
+        return False
 
     @property
     def problem(self) -> str | None:
@@ -109,7 +120,7 @@ class Sender:
         return True
 
     def _call(self, method: Callable[..., _Result], *arguments: Any) -> _Result:
-        self._call_began = time.monotonic()
+        self._call_began, self._cpu_seconds = time.monotonic(), time.thread_time()
         try:
             return method(*arguments)
         finally:
@@ -128,8 +139,7 @@ class Sender:
         while not self._is_abandoned and (self._batch or self._read_batch()):
             if self._batch:
                 self._call(tracker.send_rows, self._batch)
-                steps = max(self.link.steps, int(self._batch[-1]["steps"]))
-                self.link, self._batch = replace(self.link, steps=steps), []
+                self.link, self._batch = self.link.after(self._batch[-1]), []
         if tracker.takes_report and time.monotonic() > self._report_at and not self._is_abandoned:
             self._report_gap = min(2 * self._report_gap, MAX_REPORT_SECONDS)
             self._report_at = time.monotonic() + self._report_gap
@@ -143,10 +153,12 @@ class Sender:
             file.seek(self._offset)
             lines = [line for line in islice(file, _BATCH_ROWS) if line.endswith(b"\n")]
             self._offset += sum(map(len, lines))
-            amendment, self._amendment = self._amendment, None
-        rows = (json.loads(line) for line in lines if line.strip())
-        unsent = [row for row in rows if row["steps"] > self.link.steps]
-        if amendment and amendment["steps"] <= self.link.steps:  # Its row went without it.
-            unsent.insert(0, amendment)
+            unsent = self._unsent([json.loads(line) for line in lines if line.strip()])
         self._batch = [{name: row[name] for name in row if row[name] is not None} for row in unsent]
-        return bool(lines or unsent)
+        return bool(lines)
+
+    def _unsent(self, rows: list[Row]) -> list[Row]:
+        unsent = list(filter(self.link.lacks, rows))
+        if self._amendment and rows and rows[-1]["steps"] == self._amendment["steps"]:
+            unsent, self._amendment = unsent or [self._amendment], None  # Its row may have gone.
+        return unsent

@@ -132,6 +132,17 @@ class Tracking:
         return events
 
 
+@contextmanager
+def own_links_kept(folder: RunFolder) -> Iterator[None]:
+    """Keep a folder's own tracked runs, while the block replaces it with a copy of another."""
+    path = folder.path / LINKS_FILE
+    own = path.read_bytes() if path.is_file() else None
+    yield
+    path.unlink(missing_ok=True)
+    if own:
+        write_atomically(path, own)
+
+
 def _syncs_tensorboard() -> bool:
     """Return whether the user has opened a W&B run that is to get TensorBoard's curves."""
     wandb: Any = sys.modules.get("wandb")
@@ -156,7 +167,12 @@ def _read_links(folder: RunFolder) -> dict[str, Link]:
         check_format(stored["format"], FORMAT, path)
     for name in TRACKERS:
         match stored.get(name):
-            case {"id": str(run_id), "project": str(project), "steps": int(steps)}:
+            case {
+                "id": str(run_id),
+                "project": str(project),
+                "update": int(update),
+                "steps": int(steps),
+            }:
                 if re.fullmatch(r"[\w-]{1,128}", run_id):  # The libraries put it in paths.
-                    links[name] = Link(run_id, project, steps)
+                    links[name] = Link(run_id, project, update, steps)
     return links

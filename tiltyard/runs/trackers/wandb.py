@@ -38,17 +38,16 @@ class WandbTracker(Tracker):
         self._next_step = 0
 
     def open(self, earlier: Link) -> Link:
-        if not self._is_users:
-            self._run = self._start(earlier)
-            self._next_step = self._run.starting_step
-        run = self._run
+        run = self._run = self._run or self._start(earlier)
+        if run.disabled:  # It takes every call, and keeps nothing that a resume could continue.
+            return Link()
+        self._next_step = run.step
+        link = Link(run.id, run.project)
         if run.id != earlier.id:
-            steps = 0
-        elif run.offline:
-            steps = earlier.steps
-        else:  # The server knows what has reached it.
-            steps = int(run.summary.get(f"{self._prefix}steps") or 0)
-        return Link(run.id, run.project or "", steps)
+            return link
+        if run.offline:
+            return link.after({"update": earlier.update, "steps": earlier.steps})
+        return link.after(self._position_in(run.summary))  # The server knows what has reached it.
 
     def _start(self, earlier: Link) -> Any:
         users = wandb.setup().settings
@@ -68,6 +67,8 @@ class WandbTracker(Tracker):
 
     def describe(self) -> str:
         run = self._run
+        if run.disabled:
+            return "nowhere, since its mode is disabled"
         return f"offline, in {Path(run.dir).parent}" if run.offline else f"at {run.url}"
 
     def send_config(self, config: Mapping[str, Any]) -> None:
@@ -89,6 +90,8 @@ class WandbTracker(Tracker):
                 self._next_step = step + 1
 
     def send_report(self, page: str) -> None:
+        if self._run.disabled:
+            return
         path = self._file("report.html")
         path.write_text(page, "utf-8")
         self._run.save(path, base_path=self._run.dir, policy="now")
