@@ -256,7 +256,8 @@ class LineupReader:
         entry = self.entries[name]
         before = self._own.config.get("policies", {}).get(name, {}) if self._own else {}
         origin, given = {key: entry[key] for key in ORIGIN_KEYS if key in entry}, own_keys(entry)
-        is_kept = all(before.get(key) == entry.get(key) for key in ORIGIN_KEYS)
+        is_kept = self._own is not None and name in stored_policies(self._own)
+        is_kept &= all(before.get(key) == entry.get(key) for key in ORIGIN_KEYS)
         if self._own and is_kept:
             saved: Checkpoint | None = select_policy(self._own, name)
             source = self._source
