@@ -38,6 +38,8 @@ if TYPE_CHECKING:
     from tiltyard.policies.sft import SFT as SFT
     from tiltyard.runs.approval_gate import NotApproved as NotApproved
     from tiltyard.runs.approval_gate import approve as approve
+    from tiltyard.training.compare import Comparison as Comparison
+    from tiltyard.training.compare import compare as compare
     from tiltyard.training.stored import evaluate as evaluate
     from tiltyard.training.stored import export_model as export_model
     from tiltyard.training.stored import load as load
@@ -78,6 +80,8 @@ _PUBLIC = (
     "tiltyard.policies.sft:SFT",
     "tiltyard.runs.approval_gate:NotApproved",
     "tiltyard.runs.approval_gate:approve",
+    "tiltyard.training.compare:Comparison",
+    "tiltyard.training.compare:compare",
     "tiltyard.training.stored:evaluate",
     "tiltyard.training.stored:export_model",
     "tiltyard.training.stored:load",

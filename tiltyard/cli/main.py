@@ -12,7 +12,7 @@ from typing import Any
 import typer
 from typer.core import TyperGroup
 
-from tiltyard.cli import aws, data, games, releases, runs, shipping, studio
+from tiltyard.cli import aws, compare, data, games, releases, runs, shipping, studio
 from tiltyard.core.errors import BadInput, RunFailed, Stopped
 from tiltyard.core.references import add_deferred_folders, defer_import_folder
 from tiltyard.runs.paths import is_in_job_folder
@@ -45,6 +45,7 @@ app = typer.Typer(
 
 app.command()(runs.train)
 app.command()(runs.sweep)
+app.command()(compare.compare)
 app.command("eval")(runs.evaluate)
 app.command()(shipping.export)
 app.command("set")(runs.set_settings)
@@ -71,7 +72,7 @@ app.add_typer(aws.aws, name="aws")
 
 # These open what somebody else may have made, and may be run from inside its folder.
 _OPENING_COMMANDS = {
-    *("approve", "bundle", "eval", "explain", "export", "families"),
+    *("approve", "bundle", "compare", "eval", "explain", "export", "families"),
     *("redteam", "registry", "release", "set", "studio"),
 }
 

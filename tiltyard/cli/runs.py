@@ -1,6 +1,5 @@
 """The commands `train`, `sweep`, `eval`, `set`, `approve` and `recipes`."""
 
-import os
 import shlex
 import sys
 from collections.abc import Iterator
@@ -9,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from tiltyard.cli.compare import GROUP_HEADINGS, group_cells, short_path
 from tiltyard.cli.conventions import (
     Fields,
     JsonOption,
@@ -61,6 +61,10 @@ def sweep(
         int | None,
         typer.Option(metavar="N", help="Trials at each point of the grid.  [default: 1]"),
     ] = None,
+    seeds: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Train each config on N seeds, and rank the configs."),
+    ] = None,
     scheduler: Annotated[
         str | None,
         typer.Option(metavar="none|asha|pbt", help="How poor trials are stopped or changed."),
@@ -87,11 +91,11 @@ def sweep(
         from tiltyard.integrations.tune import command
         from tiltyard.integrations.tune.sweep import SweepOptions
 
-        options = SweepOptions(samples, scheduler, metric, mode, interval)
+        options = SweepOptions(samples, scheduler, metric, mode, interval, seeds)
         ended = command.sweep(*_split_arguments(recipe, arguments), options, out=out, resume=resume)
 
     status = ended.status
-    show(status, as_json, _ranking_lines(status, _short(ended.path)))
+    show(status, as_json, _ranking_lines(status, short_path(ended.path)))
     if status["state"] == "failed":
         print(f"Error: {_describe_failure(status)}", file=sys.stderr)
     raise typer.Exit(ended.exit_code)
@@ -199,11 +203,23 @@ def _split_arguments(
 
 def _ranking_lines(status: Fields, folder: Path) -> Iterator[str]:
     keys = list(status["trials"][0]["values"])
-    table = [["rank", "trial", status["metric"], *keys, "steps", "state"]]
-    table += [_cells(trial, keys) for trial in status["trials"]]
-    yield from ("", *format_table(table), "")
+    if configs := status.get("configs"):
+        keys.remove("seed")
+        table = [["rank", "config", *keys, *GROUP_HEADINGS]]
+        table += [
+            [str(one["rank"] or "-"), one["label"], *_values(one, keys), *group_cells(one)]
+            for one in configs
+        ]
+    else:
+        table = [["rank", "trial", status["metric"], *keys, "steps", "state"]]
+        table += [_cells(trial, keys) for trial in status["trials"]]
+    yield from ("", *format_table(table), "", *status.get("notes", ()))
+    if "seed" in keys:
+        yield "The best trial may only have a lucky seed. --seeds N ranks configs, and so does:"
+        yield f"  tiltyard compare {shlex.quote(str(folder))}"
     if status["best"]:
-        yield f"Best run: {folder / status['best']}"
+        best = "The median run of the best config" if configs else "Best run"
+        yield f"{best}: {folder / status['best']}"
         yield f"To train with its values: tiltyard train {shlex.quote(str(folder / 'best.yaml'))}"
     yield f"Report: {folder / 'report.html'}"
     if status["state"] == "stopped":
@@ -211,17 +227,16 @@ def _ranking_lines(status: Fields, folder: Path) -> Iterator[str]:
 
 
 def _cells(trial: Fields, keys: list[str]) -> list[str]:
-    from tiltyard.runs.report.sweep_page import format_value
-
     score = "-" if trial["score"] is None else f"{trial['score']:.6g}"
-    values = (format_value(trial["values"][key]) for key in keys)
-    cut = (text if len(text) <= _MAX_CELL else f"...{text[3 - _MAX_CELL :]}" for text in values)
-    steps = f"{trial['steps'] or 0:,}"
-    return [str(trial["rank"] or "-"), trial["name"], score, *cut, steps, trial["state"]]
+    rank, steps = str(trial["rank"] or "-"), f"{trial['steps'] or 0:,}"
+    return [rank, trial["name"], score, *_values(trial, keys), steps, trial["state"]]
 
 
-def _short(path: Path) -> Path:
-    return Path(os.path.relpath(path)) if path.is_relative_to(Path.cwd()) else path
+def _values(ranked: Fields, keys: list[str]) -> Iterator[str]:
+    from tiltyard.runs.report.comparison_page import format_value
+
+    values = (format_value(ranked["values"][key]) for key in keys)
+    return (text if len(text) <= _MAX_CELL else f"...{text[3 - _MAX_CELL :]}" for text in values)
 
 
 def _describe_failure(status: Fields) -> str:

@@ -78,6 +78,7 @@ class Manifest:
 
     alerts: Mapping[str, str] = field(default_factory=dict)  # A run warns if this metric is over 0.
     best_when_low: Sequence[str] = ()  # A sweep ranks the lowest value of these metrics first.
+    not_compared: Sequence[str] = ()  # `compare` skips these, which do not affect learning.
     channels: Mapping[str, str] = field(default_factory=dict)  # A SageMaker channel sets that key.
     job_warnings: Mapping[str, str] = field(default_factory=dict)  # An AWS plan warns of each key.
 

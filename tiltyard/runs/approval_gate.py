@@ -36,6 +36,7 @@ from tiltyard.runs.folder import RunFolder
 from tiltyard.runs.paths import RLLIB_PREFIX, relocate_paths, was_submitted
 
 VARIABLE = "TILTYARD_APPROVED"
+SWEEP_FORMAT = 2  # This is the newest format of sweep.json.
 _CODE_LENGTH = 20  # That is too many hex digits to find another program with the same code.
 # Training and opening write these, and none is a program unless a command names it.
 _DATA = re.compile(
@@ -175,7 +176,7 @@ def _stored_in(folder: RunFolder, *, checkpoints: bool = True, depth: int = 2) -
             named -= imported
         parts = [*stages, *declared("side_runs")] if (stages := folder.stage_names()) else []
     elif (path := folder.fetch("sweep.json")).is_file():
-        named = programs_in_sweep(relocate_paths(read_versioned(path, 1)).get("sweep"))
+        named = programs_in_sweep(relocate_paths(read_versioned(path, SWEEP_FORMAT)).get("sweep"))
         parts = [trial.name for trial in path.parent.glob("trial-*")]
     else:
         for name, field in declared_table("override_files").items():

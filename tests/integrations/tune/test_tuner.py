@@ -120,6 +120,23 @@ def test_asha_stops_poor_trials_whole_and_keeps_its_bar_across_a_signal(tmp_path
         assert "stopped by Tune" in (run / name / "report.html").read_text()
 
 
+def test_over_seeds_asha_pauses_every_trial_at_a_rung_and_stops_whole_configs(run, alone):
+    keys = as_arguments(QUICK | alone | {"stop.updates": 6})
+    options = ["--seeds", 2, "--scheduler", "asha", "--interval", 16, "--out", run]
+    code, printed = sweep("ppo", *keys, "env.kwargs.pay=grid(1,2)", *options)
+    assert (code, [line.split() for line in printed.split("\n\n")[1].splitlines()[1:]]) == (
+        0,
+        [
+            ["1", "config-002", "2", "2", "2", "2", "-", "48", "finished"],
+            ["2", "config-001", "1", "2", "1", "1", "-", "16", "stopped"],
+        ],
+    )
+    for seed in (0, 1):
+        winner = run / f"trial-002-seed-{seed}"
+        assert RunFolder(winner).read_config()["seed"] == seed
+        assert column(winner, "update") == list(range(1, 7))
+
+
 def test_pbt_hands_on_the_better_run_and_changes_it_through_requests(run, alone):
     space = ["env.kwargs.pay=grid(2,1)", "policy.lr=uniform(0.001,0.1)"]
     options = ["--scheduler", "pbt", "--interval", 24, "--out", run]

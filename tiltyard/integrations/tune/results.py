@@ -7,10 +7,15 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from tiltyard.core.text_files import to_yaml
-from tiltyard.integrations.tune.sweep import COUNTERS, Sweep, SweepFolder
+from tiltyard.integrations.tune.seeds import Round, next_round, order_by_config, rank_configs
+from tiltyard.integrations.tune.sweep import Sweep, SweepFolder
+from tiltyard.runs.comparison.groups import describe_uncertainty
+from tiltyard.runs.comparison.scores import COUNTERS, read_progress
 from tiltyard.runs.files import write_atomically
 from tiltyard.runs.folder import RunFolder
-from tiltyard.runs.report.sweep_page import Standing, downsample, format_value, render_sweep
+from tiltyard.runs.report.comparison_page import format_value
+from tiltyard.runs.report.history import Floats
+from tiltyard.runs.report.sweep_page import Standing, downsample, render_sweep
 from tiltyard.training.console import Console
 from tiltyard.training.keys import Keys
 from tiltyard.training.post_mortem import record_loss
@@ -59,10 +64,12 @@ def metric_history(run: RunFolder, metric: str, steps: str = "steps") -> list[tu
 
 def read_result(sweep: Sweep, name: str, run: RunFolder) -> Standing:
     """Read the result of the trial `name` from `run`: its own folder, or one that PBT replaced."""
-    is_evaluated = sweep.metric.startswith("eval/")
-    points = metric_history(run, sweep.metric, "eval/steps" if is_evaluated else "steps")
-    counted = _best_checkpoint_points(run, points) if is_evaluated else points[-1:]
-    scored_at, score = counted[0] if counted else (None, None)
+    scored_at: int | None
+    if sweep.seeds:  # What is sought is a config, so the luck of the best evaluation is left out.
+        final = read_progress(last_stage(run).metrics, sweep.metric)
+        scored_at, score, curve = final.steps, final.score, final.curve
+    else:
+        scored_at, score, curve = _read_kept_score(run, sweep.metric)
     end = sweep.ended.get(run.path.name) or _final_state(run)
     status = last_stage(run).read_status()
     return Standing(
@@ -75,8 +82,17 @@ def read_result(sweep: Sweep, name: str, run: RunFolder) -> Standing:
         steps=status.get("steps"),
         seconds=status.get("seconds"),
         has_report=run.report_path.exists(),
-        curve=downsample(points),
+        curve=curve,
     )
+
+
+def _read_kept_score(run: RunFolder, metric: str) -> tuple[int | None, float | None, Floats]:
+    """Return the steps and the score of the weights that a run keeps, and the metric's curve."""
+    is_evaluated = metric.startswith("eval/")
+    points = metric_history(run, metric, "eval/steps" if is_evaluated else "steps")
+    counted = _best_checkpoint_points(run, points) if is_evaluated else points[-1:]
+    scored_at, score = counted[0] if counted else (None, None)
+    return scored_at, score, downsample(points)
 
 
 def _best_checkpoint_points(
@@ -96,6 +112,8 @@ def _final_state(run: RunFolder) -> dict[str, Any]:
 
 def rank_trials(sweep: Sweep, results: Sequence[Standing]) -> list[Standing]:
     """Sort trials from the best. A tie goes to fewer steps, and a failed trial has no rank."""
+    if sweep.seeds:
+        return order_by_config(sweep, results)
     scored = [trial for trial in results if trial.score is not None and trial.state != "failed"]
     if sweep.metric in COUNTERS:  # Otherwise the trial that had done least would lead.
         scored = [trial for trial in scored if trial.state == "finished"]
@@ -113,7 +131,11 @@ def _render_results(
     status: dict[str, Any] = {"state": state, "reason": reason, "pid": os.getpid(), "best": best}
     status |= {"metric": sweep.metric, "mode": sweep.mode, "scheduler": sweep.scheduler}
     logarithmic = [key for key, dimension in sweep.space.items() if dimension.kind == "loguniform"]
-    page = render_sweep(folder.path.name, status, trials, logarithmic)
+    configs = rank_configs(sweep, trials) if sweep.seeds else {}
+    if configs:
+        status["configs"] = [{"rank": rank} | group.to_json() for group, rank in configs.items()]
+        status["notes"] = describe_uncertainty(list(configs))
+    page = render_sweep(folder.path.name, status, trials, logarithmic, configs)
     status["trials"] = [
         {key: value for key, value in asdict(trial).items() if key not in _REPORT_ONLY}
         for trial in trials
@@ -133,6 +155,8 @@ def _best_recipe(sweep: Sweep, best: Standing, run: RunFolder) -> str:
             part["learner"]["threads"] = None
     note = "# Its settings changed on the way. These are the ones that it scored with.\n"
     heading = f"# {best.name}, with {sweep.metric} {best.score:.6g}.\n"
+    if sweep.seeds:
+        heading += "# It is the median seed of the config with the best interquartile mean.\n"
     return heading + (note if changed else "") + to_yaml(config)
 
 
@@ -161,6 +185,14 @@ class SweepProgress:
     def _values(self, name: str) -> Keys:
         return current_values(self.folder.trial(name), self.sweep.trials[name])
 
+    def halve(self) -> Round:
+        """Stop the configs that have fallen behind over their seeds, and return the next round."""
+        runs = {name: last_stage(self.folder.trial(name)) for name in self.sweep.trials}
+        coming = next_round(self.sweep, runs, self._unfinished())
+        for name in coming.dropped:
+            self.on_trial_end(name, "stopped", "its config had fallen behind the others")
+        return coming
+
     def has_mutated(self) -> bool:
         """Return whether the settings of any trial have been changed."""
         trials = (last_stage(self.folder.trial(name)) for name in self.sweep.trials)
@@ -177,7 +209,7 @@ class SweepProgress:
 
     def on_trial_start(self, name: str) -> None:
         """Announce a trial and its values, the first time that it starts."""
-        if name not in self._announced:  # PBT starts a trial again after each pause.
+        if name not in self._announced:  # A trial starts again after each pause.
             self._announced.add(name)
             values = self._values(name).items()
             listed = " ".join(f"{key}={format_value(value)}" for key, value in values)
@@ -249,4 +281,4 @@ def finish_lost_sweep(folder: RunFolder, lost: dict[str, Any]) -> tuple[dict[str
         record_loss(trial, lost["reason"])
     standings = rank_trials(sweep, [read_result(sweep, *item) for item in trials.items()])
     status, page = _render_results(sweep, home, standings, "failed", lost["reason"])
-    return lost | {"best": status["best"], "trials": status["trials"]}, page
+    return lost | {key: status[key] for key in ("best", "trials", "configs") if key in status}, page

@@ -8,12 +8,13 @@ from typing import Any
 from tiltyard.cluster.private_ray import connected, has_user_cluster
 from tiltyard.core.errors import BadInput, Cancelled, RunFailed, count_noun, unknown_name
 from tiltyard.integrations.tune.results import SweepProgress, setting_name
-from tiltyard.integrations.tune.sweep import COUNTERS, SearchSpace, Sweep, SweepFolder
+from tiltyard.integrations.tune.sweep import SearchSpace, Sweep, SweepFolder
 from tiltyard.integrations.tune.trial import TrialTemplate, workloads_of
 from tiltyard.loop.config import RunConfig
 from tiltyard.loop.plan import Plan
 from tiltyard.loop.stopping import StopSignals
 from tiltyard.policies.registry import policy_of
+from tiltyard.runs.comparison.scores import COUNTERS
 from tiltyard.training.console import Console
 from tiltyard.training.keys import Keys
 from tiltyard.training.launch import Site
@@ -55,6 +56,9 @@ def run_sweep(sweep: Sweep, folder: SweepFolder, console: Console) -> tuple[dict
 def _opening_message(sweep: Sweep, remaining: int) -> str:
     total = len(sweep.trials)
     trials = count_noun(total, "trial") if remaining == total else f"{remaining} of {total} trials"
+    if sweep.seeds:
+        configs, seeds = count_noun(len(sweep.configs), "config"), count_noun(sweep.seeds, "seed")
+        trials += f" ({configs} on {seeds})"
     scheduling = {
         "asha": "ASHA first compares them at {:,} steps.",
         "pbt": "PBT compares them every {:,} steps.",
@@ -75,6 +79,10 @@ def _run_trials(
             raise signals.stopped() from None
         from tiltyard.integrations.tune import tuner  # Only now may Ray be imported.
 
+        if sweep.seeds and sweep.scheduler == "asha":
+            while not signals.requested() and (coming := progress.halve()).trials:
+                tuner.run_experiment(progress, template, None, signals, coming)
+            return
         scheduler = tuner.ResumableASHA(sweep, folder) if sweep.scheduler == "asha" else None
         if sweep.scheduler == "pbt":
             space, report_steps = _mutable_space(sweep), _steps_between_reports(config)

@@ -12,14 +12,15 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 from tiltyard.core.errors import BadInput, suggest, unknown_name
-from tiltyard.core.plugins import declared
 from tiltyard.core.text_files import parse_yaml
 from tiltyard.runs import approvals
-from tiltyard.runs.approval_gate import programs_in_sweep
+from tiltyard.runs.approval_gate import SWEEP_FORMAT, programs_in_sweep
+from tiltyard.runs.comparison.scores import RETURN, default_mode
 from tiltyard.runs.disk import LOCK, claim_folder
 from tiltyard.runs.files import read_versioned, to_json, write_atomically
 from tiltyard.runs.folder import RunFolder
@@ -33,15 +34,7 @@ MAX_TRIALS = 1000
 LISTS, RANGES = ("grid", "choice"), ("uniform", "loguniform", "randint")
 _CALL = re.compile(r"\s*([A-Za-z_.]+)\s*\((.*?)(\)?)\s*", re.DOTALL)
 SCHEDULERS = ("none", "asha", "pbt")
-COUNTERS = ("steps", "update", "seconds")
-_BEST_WHEN_LOW = {
-    *COUNTERS,
-    *declared("best_when_low"),
-    *("mean_lap_time", "mean_off_track", "std_return", "reward_variance"),
-    *("td_error", "kl", "start_kl", "clip_fraction", "sequence_clip_fraction", "log_prob_gap"),
-    *("capped_episodes", "cut_off", "unscored", "dropped_groups", "tied_groups", "echoed_thoughts"),
-}
-FORMAT = 1
+REDUCTION_FACTOR = 3  # Successive halving keeps one in so many at each rung.
 _LEFT_BY_A_KILLED_START = {LOCK, ".sweep.json.partial"}
 
 
@@ -132,10 +125,13 @@ def _check_range(kind: str, ends: list[Any], text: str) -> None:
         raise BadInput(f"{text} should lie above 0. uniform may start from 0.")
 
 
-def sample_trials(space: SearchSpace, samples: int, seed: int) -> list[Keys]:
-    """Return each point of the grid, `samples` times. More samples only extend the list."""
+def sample_trials(space: SearchSpace, samples: int, seed: int, copies: int = 1) -> list[Keys]:
+    """Return each point of the grid, `samples` times. More samples only extend the list.
+
+    Each will be trained `copies` times, which counts towards the limit.
+    """
     grid = {key: item.values for key, item in space.items() if item.kind == "grid"}
-    count = samples * math.prod(map(len, grid.values()))
+    count = copies * samples * math.prod(map(len, grid.values()))
     if count > MAX_TRIALS:
         raise BadInput(f"That is {count:,} trials, and a sweep may have {MAX_TRIALS:,}.")
     trials: list[Keys] = []
@@ -158,6 +154,7 @@ class SweepOptions:
     metric: str | None = None
     mode: str | None = None
     interval: int | None = None
+    seeds: int | None = None
 
     def validated(self) -> Self:
         """Refuse invalid options, and return the rest with their words in lower case."""
@@ -166,7 +163,8 @@ class SweepOptions:
             raise unknown_name("scheduler", str(scheduler), SCHEDULERS)
         if mode not in (None, "max", "min"):
             raise unknown_name("mode", str(mode), ["max", "min"])
-        for name, count in {"samples": self.samples, "interval": self.interval}.items():
+        counts = {"samples": self.samples, "interval": self.interval, "seeds": self.seeds}
+        for name, count in counts.items():
             if count is not None and not 0 < count < 10**15:
                 raise BadInput(f"--{name} should be from 1 to 10^15, not {count}.")
         return replace(self, scheduler=scheduler, mode=mode)
@@ -187,6 +185,7 @@ class Sweep:
     interval: int | None  # in steps; `validate_sweep` fills it in
     trials: dict[str, Keys] = field(default_factory=dict)
     ended: dict[str, dict[str, Any]] = field(default_factory=dict)  # by trial: state and reason
+    seeds: int | None = None  # If it is given, each config has so many trials and is ranked whole.
 
     @classmethod
     def new(
@@ -194,50 +193,83 @@ class Sweep:
     ) -> Self:
         """Define a sweep from the command line's arguments, and sample its trials."""
         space, overrides = parse_arguments(arguments)
-        samples, metric = options.samples or 1, options.metric or "eval/mean_return"
-        if not space and samples == 1:
+        samples, metric = options.samples or 1, options.metric or RETURN
+        if not space and samples == (options.seeds or 1) == 1:
             raise BadInput(
                 "Give a key to vary, as in 'policy.lr=loguniform(1e-4,1e-2)' or "
-                "'policy.clip=grid(0.1,0.2)', or --samples N to try so many seeds."
+                "'policy.clip=grid(0.1,0.2)', or --seeds N to try so many seeds."
             )
-        mode = options.mode or _default_mode(metric)
+        mode = options.mode or default_mode(metric)
         how = samples, options.scheduler or "none", metric, mode, options.interval
-        return cls(recipe, overrides, space, python_path, *how)._with_trials()
+        return cls(recipe, overrides, space, python_path, *how, seeds=options.seeds)._with_trials()
 
     def _with_trials(self) -> Self:
         seed = (self.recipe.keys | self.overrides).get("seed")
-        sampled = sample_trials(self.space, self.samples, seed if isinstance(seed, int) else 0)
+        first = seed if isinstance(seed, int) else 0
+        sampled = sample_trials(self.space, self.samples, first, self.seeds or 1)
         named = {f"trial-{number:03d}": values for number, values in enumerate(sampled, 1)}
+        if self.seeds:
+            self._check_seeds()
+            named = {
+                f"{name}-seed-{seed}": values | {"seed": seed}
+                for name, values in named.items()
+                for seed in range(first, first + self.seeds)
+            }
         kept = {name: values | self.trials.get(name, {}) for name, values in named.items()}
         return replace(self, trials=kept)
+
+    def _check_seeds(self) -> None:
+        for key in (*self.space, *self.overrides.keys() - {"seed"}):
+            if re.fullmatch(r"(stages\.[^.]+\.)?seed", key):
+                raise BadInput(
+                    f"--seeds chooses the seeds itself, so leave out {key}. "
+                    "A plain seed=N gives the first of them."
+                )
+        if self.scheduler == "pbt":
+            raise BadInput(
+                "PBT copies runs between trials, so no trial keeps a config that --seeds could "
+                "rank. Use --scheduler asha, or repeat the sweep with another seed=N."
+            )
+        if self.samples > 1 and all(item.kind == "grid" for item in self.space.values()):
+            raise BadInput(
+                "No range is random, so --samples would repeat the same trials. Raise --seeds."
+            )
+
+    @cached_property
+    def configs(self) -> dict[str, list[str]]:
+        """The names of each config's trials, in a sweep with `seeds`."""
+        configs: dict[str, list[str]] = {}
+        for name in self.trials:
+            configs.setdefault(f"config-{name.split('-')[1]}", []).append(name)
+        return configs
 
     def resumed(
         self, recipe: Recipe | None, arguments: Sequence[str], options: SweepOptions
     ) -> Self:
-        """Return this sweep with any further samples, and with its failed trials to run again."""
+        """Return this sweep with any further samples or seeds, and its failed trials to retry."""
         space, overrides = parse_arguments(arguments)
         given = {f"--{name}": value for name, value in asdict(options).items() if value}
         given |= space | overrides | {"the recipe": self.recipe.resumed_with(recipe or self.recipe)}
         stored = {f"--{name}": value for name, value in vars(self).items()}
         stored |= self.space | self.overrides | {"the recipe": self.recipe}
         stored["--samples"] = samples = max(self.samples, options.samples or 0)
+        stored["--seeds"] = seeds = self.seeds and max(self.seeds, options.seeds or 0)
         for name in (name for name, value in given.items() if stored.get(name, ...) != value):
             raise BadInput(
                 f"A resume cannot change {name}, since the trials could no longer be compared. "
-                "It can raise --samples. Start another sweep for anything else."
+                "It can raise --samples, or a --seeds that was given. Start another sweep for "
+                "anything else."
             )
         ended = {name: end for name, end in self.ended.items() if end["state"] != "failed"}
-        return replace(self, samples=samples, ended=ended)._with_trials()
+        if seeds and (samples, seeds, ended) != (self.samples, self.seeds, self.ended):
+            # With new results to come, the configs that were stopped are judged again.
+            ended = {name: end for name, end in ended.items() if end["state"] != "stopped"}
+        return replace(self, samples=samples, seeds=seeds, ended=ended)._with_trials()
 
     @property
     def sign(self) -> int:
         """The factor that makes a better score a larger one."""
         return 1 if self.mode == "max" else -1
-
-
-def _default_mode(metric: str) -> str:
-    name = metric.removeprefix("eval/").removeprefix("train/")
-    return "min" if name in _BEST_WHEN_LOW or "loss" in name else "max"
 
 
 class SweepFolder:
@@ -264,7 +296,7 @@ class SweepFolder:
 
     def read(self) -> Sweep:
         """Read `sweep.json`, with its paths adapted to this job."""
-        stored = read_versioned(self._sweep_path, FORMAT)
+        stored = read_versioned(self._sweep_path, SWEEP_FORMAT)
         try:
             values = relocate_paths(stored["sweep"])
             space = {key: Dimension(**dimension) for key, dimension in values["space"].items()}
@@ -277,7 +309,10 @@ class SweepFolder:
         """Write `sweep.json`, and approve the programs that it names."""
         stored = asdict(sweep) | {"recipe": sweep.recipe.to_origin()["recipe"]}
         approvals.remember(programs_in_sweep(stored))
-        write_atomically(self._sweep_path, to_json({"format": FORMAT, "sweep": stored}, 1))
+        if not sweep.seeds:  # Format 2 added only this, so earlier releases can read the rest.
+            del stored["seeds"]
+        version = SWEEP_FORMAT if sweep.seeds else 1
+        write_atomically(self._sweep_path, to_json({"format": version, "sweep": stored}, 1))
 
     @contextmanager
     def claim(self, *, resume: bool) -> Iterator[None]:

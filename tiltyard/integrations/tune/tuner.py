@@ -30,7 +30,14 @@ from tiltyard.cluster.worker import limit_log_files
 from tiltyard.core.errors import BadInput, RayDied, RunFailed
 from tiltyard.envs.watchdog import watchdog
 from tiltyard.integrations.tune.results import SweepProgress, metric_history
-from tiltyard.integrations.tune.sweep import LISTS, SearchSpace, Sweep, SweepFolder
+from tiltyard.integrations.tune.seeds import Round
+from tiltyard.integrations.tune.sweep import (
+    LISTS,
+    REDUCTION_FACTOR,
+    SearchSpace,
+    Sweep,
+    SweepFolder,
+)
 from tiltyard.integrations.tune.trial import TrialTemplate
 from tiltyard.loop.stopping import StopSignals
 from tiltyard.training.keys import Keys, Overrides, read_overrides
@@ -46,7 +53,6 @@ _QUIET = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
 }
-_REDUCTION_FACTOR = 3  # ASHA keeps one trial in so many at each rung.
 _NO_LAST_RUNG = 2**62  # A run ends at its own limits.
 
 
@@ -121,6 +127,7 @@ class _SweepTrainable(_RunTrainable):
     home: ClassVar[Path]
     metric: ClassVar[str]
     uses_checkpoints: ClassVar[bool]  # Only PBT reads Tune's checkpoints.
+    until: ClassVar[int | None]  # At its first result from so many steps, a trial saves and ends.
 
     @staticmethod
     def values(config: Mapping[str, Any]) -> Keys:
@@ -141,6 +148,9 @@ class _SweepTrainable(_RunTrainable):
                 )
             # Tune's own stop would wait behind this call, and then kill it unsaved.
             report = self.run.step((self.home / _SCRATCH / _STOP).exists)
+            if self.until and not report["done"] and report["steps"] >= self.until:
+                self.run.stop()
+                report = self.run.step(lambda: True)  # It may have finished as it stopped.
         except Exception as error:
             report = {"state": "failed", "reason": str(error), "done": True}
         return {"steps": 0, "score": report.get(self.metric, math.nan)} | report
@@ -167,7 +177,7 @@ class _SweepCallback(tune.Callback):
         state = trial.last_result["state"]
         if state == "running":
             self._progress.on_trial_end(str(trial), "stopped", "it had fallen behind the others")
-        elif state != "stopped":  # Otherwise the whole sweep is stopping.
+        elif state != "stopped":  # Otherwise it has paused, or the whole sweep is stopping.
             self._progress.on_trial_end(str(trial), state, trial.last_result.get("reason"))
 
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **_: Any) -> None:
@@ -199,13 +209,19 @@ class _Stopper(tune.Stopper):
 
 
 def run_experiment(
-    progress: SweepProgress, template: TrialTemplate, scheduler: Any, signals: StopSignals
+    progress: SweepProgress,
+    template: TrialTemplate,
+    scheduler: Any,
+    signals: StopSignals,
+    only: Round | None = None,
 ) -> None:
-    """Run the remaining trials on a connected Ray, until all have ended or a signal comes."""
+    """Run the remaining trials, or `only` one round of them, until they end or a signal comes."""
     sweep, home = progress.sweep, progress.folder.path
     trials = [{"name": name, "values": values} for name, values in progress.remaining().items()]
+    trials = [trial for trial in trials if only is None or trial["name"] in only.trials]
     attributes: dict[str, Any] = {"template": template, "home": home, "metric": sweep.metric}
     attributes["uses_checkpoints"] = sweep.scheduler == "pbt"
+    attributes["until"] = only and only.until
     trial_type = type("trial", (_SweepTrainable,), attributes)
     if shortage := _find_shortage(trial_type, trials):
         if template.home is not None:  # A private Ray cannot grow.
@@ -302,7 +318,7 @@ class ResumableASHA(ASHAScheduler):
             time_attr="steps",
             metric="score",
             mode=sweep.mode,
-            reduction_factor=_REDUCTION_FACTOR,
+            reduction_factor=REDUCTION_FACTOR,
             stop_last_trials=False,
             max_t=_NO_LAST_RUNG,
             grace_period=sweep.interval,

@@ -52,9 +52,13 @@ class Series:
     label: str
     points: Floats  # rows of (steps, value)
     spread: Floats | None = None  # half the height of a band around each point
+    band: Floats | None = None  # rows of (low, high), for a band that is not symmetric
 
     def outline(self) -> Floats:
         """Return the way round the band: out along its top and back along its bottom."""
+        if self.band is not None:
+            low, high = (np.column_stack([self.points[:, 0], edge]) for edge in self.band.T)
+            return np.concatenate([high, low[::-1]])
         if self.spread is None:
             return np.empty((0, 2))
         offset = np.column_stack([np.zeros_like(self.spread), self.spread])

@@ -1,6 +1,5 @@
 """The page of a sweep: its trials in order, their curves, and the score against each key."""
 
-import json
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from tiltyard.runs.comparison.groups import Group
+from tiltyard.runs.comparison.scores import CURVE_POINTS
 from tiltyard.runs.report.charts import Axis, Series, large_chart, log_axis, value_axis
+from tiltyard.runs.report.comparison_page import MOST_CURVES, Drawing, format_value, rank_style
 from tiltyard.runs.report.history import Curve, Floats
 from tiltyard.runs.report.page import template
 
-CURVE_POINTS = 200
-COLOURED, MOST_CURVES = 6, 16  # of the best trials
 MOST_LABELS, LABEL_ROOM = 6, 36  # along an axis of choices: how many, and their characters in all
 
 
@@ -37,7 +37,7 @@ class Standing:
     @property
     def style(self) -> str:
         """The CSS class that gives the trial its colour."""
-        return f"rank-{self.rank}" if self.rank and self.rank <= COLOURED else "outranked"
+        return rank_style(self.rank)
 
     @property
     def cause(self) -> str:
@@ -53,12 +53,6 @@ class _Scatter:
     dots: list[tuple[Standing, float]]  # each with its value on `x`
 
 
-def format_value(value: Any) -> str:
-    """Return a value as it would be typed, with no control character."""
-    is_plain = isinstance(value, str) and value.isprintable() and value
-    return value if is_plain else json.dumps(value, separators=(",", ": "))
-
-
 def downsample(points: Sequence[tuple[int, float]]) -> Floats:
     """Return the points as a curve of at most `CURVE_POINTS` means."""
     curve = Curve(CURVE_POINTS)
@@ -67,24 +61,39 @@ def downsample(points: Sequence[tuple[int, float]]) -> Floats:
 
 
 def render_sweep(
-    name: str, status: Mapping[str, Any], trials: Sequence[Standing], logarithmic: Collection[str]
+    name: str,
+    status: Mapping[str, Any],
+    trials: Sequence[Standing],
+    logarithmic: Collection[str],
+    configs: Mapping[Group, int | None] | None = None,
 ) -> str:
-    """Return the page. `trials` come best first, and `logarithmic` names keys on that scale."""
+    """Return the page. `trials` come best first, and `logarithmic` names keys on that scale.
+
+    A sweep over seeds gives the ranks of its `configs`, which are then drawn in place of trials.
+    """
     ranked = [trial for trial in trials if trial.rank]
-    keys = list(trials[0].values)
     # The best goes on top, so it is drawn last.
     series = [Series(trial.style, trial.name, trial.curve) for trial in ranked[:MOST_CURVES][::-1]]
+    if configs:
+        ranked, series = [_as_trial(group, rank) for group, rank in configs.items() if rank], []
+    varied = ranked[0].values if len(ranked) > 1 else ()
     return template("sweep.html").render(
         name=name,
         status=status,
         trials=trials,
         ranked=ranked,
-        keys=keys,
+        keys=list(trials[0].values),
         states=Counter(trial.state for trial in trials),
         curves=large_chart(series, last_step=0),
-        scatters=[_scatter(key, ranked, key in logarithmic) for key in keys if len(ranked) > 1],
+        scatters=[_scatter(key, ranked, key in logarithmic) for key in varied],
+        drawing=configs and Drawing.of(list(configs)),
         format_value=format_value,
     )
+
+
+def _as_trial(group: Group, rank: int) -> Standing:
+    outcome = group.label, group.values, group.state, None, group.iqm
+    return Standing(*outcome, None, group.steps, None, False, downsample([]), rank)
 
 
 def _scatter(key: str, trials: Sequence[Standing], logarithmic: bool) -> _Scatter:
