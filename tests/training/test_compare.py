@@ -14,6 +14,7 @@ from tests.s3_server import serving_s3
 from tests.toy_runs import write_run, write_seeds
 from tests.toy_trials import QUICK
 from tiltyard.cli.main import app
+from tiltyard.training.keys import nest
 
 STORED = ROOT / "tests/fixtures/format-1"
 
@@ -73,7 +74,7 @@ def test_a_key_from_a_later_release_parts_runs_only_where_it_changes_something(t
     write_run(tmp_path / "old", [9])
     write_run(tmp_path / "new", [9], {"seed": 1}, defaults=new)
     write_run(tmp_path / "same", [9], {"seed": 2, "policy.share": 0.5}, defaults=new)
-    write_run(tmp_path / "off", [9], {"seed": 3, "policy.decay": 0}, defaults=new)
+    write_run(tmp_path / "off", [9], {"seed": 3, "policy.decay": None}, defaults=new)
     write_run(tmp_path / "given", [3], {"policy.share": 0.9}, defaults=new)
     write_run(tmp_path / "argument", [2], {"env.kwargs.wind": False}, defaults=new)
     write_run(tmp_path / "moved", [1], defaults=new | {"policy.loss_aggregation": "sequence"})
@@ -83,6 +84,17 @@ def test_a_key_from_a_later_release_parts_runs_only_where_it_changes_something(t
         ([0], new | {"env.kwargs.wind": False}),
         ([0], new | {"policy.loss_aggregation": "sequence"}),
     ]
+
+
+@pytest.mark.parametrize(
+    ("given", "stored"),
+    [({"self_play": True}, {"self_play.enabled": True}), ({"teams.red": "a"}, {"teams.red": "a"})],
+)
+def test_a_key_that_is_stored_only_when_in_use_is_not_taken_for_a_default(tmp_path, given, stored):
+    write_run(tmp_path / "plain", [1])
+    run = write_run(tmp_path / "other", [2], given | {"seed": 1})
+    run.write_config(nest(run.read_config(), stored), run.read_origin())
+    assert summary(".", fields=["scores"]) == [([2],), ([1],)]
 
 
 def test_labels_are_short_and_different_and_each_task_stands_alone(tmp_path):

@@ -55,6 +55,12 @@ class StageKeys:
             for name in stored[STAGE_ORDER]
         ]
 
+    def was_given(self, key: str) -> bool:
+        """Return whether the key was given, on its own, in parts, or as a part of another."""
+        head, section = key_head(key), key.partition(".")[0]
+        is_in_parts = head == section and any(one.startswith(f"{key}.") for one in self.given)
+        return head in self.given or section in self.given or is_in_parts
+
 
 def _heads(keys: Iterable[str]) -> frozenset[str]:
     return frozenset(map(key_head, keys))
@@ -117,9 +123,9 @@ def _keys_of_later_releases(stages: Sequence[StageKeys]) -> dict[str, Keys]:
         for key, value in stage.keys.items():
             if "kwargs." in key:  # Only the user's code knows what a missing argument means.
                 continue
-            if key in former or key_head(key) not in stage.given:
+            if key in former or not stage.was_given(key):
                 defaults[_kind(stage)].setdefault(key, former.get(key, value))
-            elif not value:
+            elif value is None or value is False or value in ([], {}):
                 off[_kind(stage)].setdefault(key, value)
     return {kind: off[kind] | defaults[kind] for kind in set(map(_kind, stages))}
 
