@@ -17,6 +17,9 @@ from benchmarks.peers.job import Job, Trainer
 from benchmarks.peers.sb3 import update
 from benchmarks.workloads import EVALUATION_EPISODES
 
+# By mode, it takes so many steps and then as many gradient steps. The second is as in `bench-sac`.
+TURNS = {"in-process": 1, "batched": 50}
+
 
 def trainer(job: Job) -> AbstractContextManager[Trainer]:
     torch.set_num_threads(job.threads)
@@ -35,6 +38,8 @@ def trainer_of(algorithm: type[OffPolicyAlgorithm], job: Job, **policy: Any) -> 
             env,
             policy_kwargs={"net_arch": list(work.hidden), **policy},
             batch_size=work.minibatch,
+            train_freq=TURNS[job.mode],
+            gradient_steps=TURNS[job.mode],
             seed=job.seed,
             device="cpu",
         )

@@ -14,11 +14,13 @@ from tiltyard.core.references import reference_to, resolve
 from tiltyard.policies.base import Algorithm, PolicyConfig
 
 _registered: dict[str, str] = {}
+# Programs could register these names before they were shipped, so a user's own policy keeps them.
+_REPLACEABLE = ("sac", "td3", "bc")
 
 
 def register_policy(name: str, policy: type[Algorithm]) -> None:
     """Let `policy.name=NAME` mean this class."""
-    if name.lower() in declared_table("policies") or ":" in name:
+    if name.lower() in declared_table("policies").keys() - _REPLACEABLE or ":" in name:
         raise BadInput(f"A policy cannot be registered as {name}: choose another name.")
     _registered[name.lower()] = reference_to(_check_policy(policy, name))
 
@@ -35,9 +37,10 @@ def policy_of(config: PolicyConfig) -> type[Algorithm]:
 
 
 def _import_policy(name: str, preferred: Sequence[Manifest]) -> type[Algorithm]:
-    known = declared_table("policies") | _registered
+    known = dict(declared_table("policies"))
     for manifest in reversed(preferred):
         known |= manifest.policies
+    known |= _registered
     if ":" not in name and name.lower() not in known:
         raise unknown_name("policy", name, known)
     return _check_policy(resolve(known.get(name.lower(), name), "policy.name"), name)

@@ -55,7 +55,9 @@ class SACNetwork(TwinCriticNetwork):
 
     def __init__(self, model: nn.Module, config: SACConfig, spaces: Spaces) -> None:
         super().__init__(model, config, spaces)
-        self.temperature = Temperature(config.initial_entropy_coef)
+        # A run that learns the temperature can go on from one that had it fixed.
+        fixed = 0 if config.entropy_coef == "auto" else config.entropy_coef
+        self.temperature = Temperature(fixed or config.initial_entropy_coef)
         target = config.target_entropy
         self.target_entropy = -float(self.action_count) if target == "auto" else target
 

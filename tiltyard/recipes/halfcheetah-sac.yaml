@@ -1,8 +1,9 @@
-# SAC runs in HalfCheetah-v5, at the settings of its paper. It needs the mujoco extra.
+# SAC runs in HalfCheetah-v5. It needs the mujoco extra.
 extend: sac
 env:
   id: HalfCheetah-v5
 policy:
+  normalise_observations: false
   warmup_steps: 5000
 eval:
   every: 500

@@ -3,6 +3,7 @@ env:
   count: 1
 policy:
   name: sac
+  normalise_observations: true  # since the scales of a new environment are unknown
 collect:
   actors: 1  # learning takes most of SAC's time
   steps: 50

@@ -6,6 +6,7 @@ once, so that a panel of its weights serves them all, and zeros are skipped.
 
 from typing import NamedTuple
 
+import numpy as np
 from numpy import float32
 
 from tiltyard.core.jit import inlined, inner
@@ -57,12 +58,17 @@ class Scratch(NamedTuple):
     @classmethod
     def of(cls, rows: int, *nets: FlatMlp) -> "Scratch":
         """Return enough room for these networks to take so many rows."""
-        widest = max(int(net.layers[:, 1:].max()) for net in nets)
-        longest = max(padded(rows), widest)
+        layers = np.concatenate([net.layers for net in nets]).tolist()
+        shapes = [(padded(inputs), width) for _, inputs, _, width in layers]
+        longest = max(padded(rows), *map(max, shapes))
         constants = aligned_zeros(2, longest)
         constants[1] = 1
-        flipped, product = aligned_zeros(longest * widest), aligned_zeros(rows * widest)
-        return cls(flipped, product, aligned_zeros(PANEL_ROWS + longest, PANEL_COLUMNS), constants)
+        return cls(
+            flipped=aligned_zeros(max(depth * max(width, padded(rows)) for depth, width in shapes)),
+            product=aligned_zeros(rows * max(width for _, width in shapes)),
+            panel=aligned_zeros(PANEL_ROWS + longest, PANEL_COLUMNS),
+            constants=constants,
+        )
 
 
 def activations_for(rows: int, *nets: FlatMlp) -> Array:
