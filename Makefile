@@ -22,8 +22,8 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-scores: setup  ## The shipped recipes on three seeds each
-	missed=0; for part in scores published pixels self_play racing arena monster families teachers shipping red_team text_scores \
+scores: setup .venv-peers/.installed  ## The shipped recipes on three seeds each
+	missed=0; for part in scores published sac pixels self_play racing arena monster families teachers shipping red_team text_scores \
 		thinking pretrained distillation rewards sampling_server lore_reading lore_search; do \
 		$(BIN)/python -m benchmarks.$$part || missed=1; done; exit $$missed
 

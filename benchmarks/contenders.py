@@ -140,6 +140,13 @@ ROWS = {
             Contender("sb3", setups("sb3", "custom", "in-process", "subprocess"), target=1),
         )
     ),
+    "sac": Row(
+        (
+            Contender(TILTYARD, (Recipe("bench-sac"),)),
+            Contender("sb3", setups("sb3", "sac", "in-process", "batched"), target=2),
+            Contender("sbx", setups("sbx", "sac", "in-process", "batched"), target=1),
+        )
+    ),
     "pixels": Row(
         (
             Contender(TILTYARD, (Recipe("bench-pixels"), Recipe("bench-pixels", OVERLAPPING))),

@@ -12,7 +12,10 @@ from benchmarks import output
 from benchmarks.contenders import RESULTS
 from benchmarks.workloads import ROOT
 
-GOALS = {"cartpole": 475, "cartpole-dqn": 475, "pendulum": -200, "examples/sac.yaml": -200}
+GOALS = {"cartpole": 475, "cartpole-dqn": 475, "pendulum": -200, "sac": -200, "td3": -200}
+GOALS |= {"examples/a2c.yaml": 475}
+ON_PENDULUM = ("env.id=Pendulum-v1", "stop.return=-170", "eval.every=40", "eval.episodes=30")
+KEYS = {"sac": ON_PENDULUM, "td3": ON_PENDULUM}
 SECONDS = 120
 SEEDS = (0, 1, 2)
 HEADERS = ("", "seed", "best return", "on new episodes", "steps", "seconds", "warnings", "holds")
@@ -44,7 +47,7 @@ def last_row(run: Path) -> dict:
 
 
 def _score(recipe: str, seed: int) -> tuple[str, ...]:
-    run, seconds, warnings = trained(recipe, seed)
+    run, seconds, warnings = trained(recipe, seed, *KEYS.get(recipe, ()))
     status = json.loads((run / "status.json").read_text())
     best, unseen = status["best"]["mean_return"], evaluated(run, seed)["mean_return"]
     holds = min(best, unseen) >= GOALS[recipe] and seconds <= SECONDS

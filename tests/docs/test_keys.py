@@ -120,6 +120,7 @@ def scopes():
     for name, policy in POLICIES.items():
         is_text = issubclass(policy.config_type, TextConfig)
         pages = [f"algorithms/{name}.md", *["algorithms/rlvr.md"] * (name == "srl")]
+        pages += ["algorithms/sac.md"] * (name == "td3")
         keys = defaults(TextRun if is_text else ControlRun)
         keys = {key: value for key, value in keys.items() if not key.startswith("policy.")}
         keys |= defaults(policy.config_type, "policy.")

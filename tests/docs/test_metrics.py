@@ -33,6 +33,8 @@ def logged_by(policy, run):
     match policy:
         case "ppo":
             train(run, keys | {"env.id": "Pendulum-v1", "policy.start_kl_coef": 0.1})
+        case "sac" | "td3":
+            train(run, keys | {"env.id": "Pendulum-v1"}, policy)
         case _ if POLICIES[policy].config_type.workload == "control":
             train(run, keys, policy)
         case "distil":

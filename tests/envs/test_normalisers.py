@@ -121,7 +121,7 @@ def test_a_wrapper_with_frozen_statistics_is_left_as_it_is():
         (cut(1), "Cutting changes the values that NormalizeReward has"),
         (own("vector_of_them", kind="AsyncVectorEnv"), "in a process of an AsyncVectorEnv"),
         (
-            {"env.id": "Pendulum-v1", "policy.name": "examples.sac:SAC", "env.wrappers": BOTH},
+            {"policy.name": "examples.a2c:A2C", "env.wrappers": BOTH},
             "only by a policy that has the key normalise_observations",
         ),
     ],

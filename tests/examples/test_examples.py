@@ -1,4 +1,4 @@
-"""Each example, the way its docstring says to run it. `make scores` trains SAC to its goal."""
+"""Each example, the way its docstring says to run it. `make scores` trains A2C to its goal."""
 
 import ast
 import json
@@ -31,7 +31,7 @@ def test_a_script_trains_what_it_defines_on_ray(tmp_path):
     )
 
 
-@pytest.mark.parametrize(("name", "goal"), [("own_model", 200), ("sac", -900)])
+@pytest.mark.parametrize(("name", "goal"), [("own_model", 200), ("a2c", 100)])
 def test_a_script_s_model_or_policy_learns(run, monkeypatch, name, goal):
     train = tiltyard.train
 
@@ -45,7 +45,7 @@ def test_a_script_s_model_or_policy_learns(run, monkeypatch, name, goal):
     assert status(run)["best"]["mean_return"] >= goal
 
 
-@pytest.mark.parametrize("name", ["own_environment", "own_model", "sac"])
+@pytest.mark.parametrize("name", ["own_environment", "own_model", "a2c"])
 def test_a_recipe_finds_the_module_beside_it_and_resumes(run, tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
     try:

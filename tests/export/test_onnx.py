@@ -17,6 +17,7 @@ from tiltyard.core.spaces.trees import leaves, pick
 
 MOVED = {"policy.lr": 0.01, "stop.updates": 2}
 DQN = {"policy.name": "dqn", "policy.warmup_steps": 32}
+PENDULUM = {"env.id": "Pendulum-v1", "policy.warmup_steps": 250, "policy.hidden": [16]}
 CASES = {
     "ppo": (lambda: gymnasium.make("CartPole-v1"), {}),
     "continuous": (lambda: gymnasium.make("Pendulum-v1"), {"env.id": "Pendulum-v1"}),
@@ -27,6 +28,8 @@ CASES = {
     "memory": (Cue, world("Cue") | {"policy.model": "lstm"}),
     "flat game": (lambda: ladder(flat=True), LADDER | {"env.kwargs.flat": True}),
     "dqn in a game": (ladder, LADDER | DQN),
+    "sac": (lambda: gymnasium.make("Pendulum-v1"), PENDULUM | {"policy.name": "sac"}),
+    "td3": (lambda: gymnasium.make("Pendulum-v1"), PENDULUM | {"policy.name": "td3"}),
     "own policy": (lambda: gymnasium.make("Pendulum-v1"), {"env.id": "Pendulum-v1"}),
 }
 
@@ -34,7 +37,7 @@ CASES = {
 @pytest.fixture(scope="module", params=CASES)
 def trained(request, tmp_path_factory):
     (make, keys), folder = CASES[request.param], tmp_path_factory.mktemp("onnx")
-    recipe = ROOT / "examples/sac.yaml" if request.param == "own policy" else "ppo"
+    recipe = ROOT / "tests/fixtures/users-sac/sac.yaml" if request.param == "own policy" else "ppo"
     return make(), train(folder / "run", MOVED | keys, recipe).path
 
 

@@ -19,6 +19,8 @@ AFAR = HERE | {"node": "afar"}
 PPO = {"policy.compiled": False, "policy.minibatch": 25, "policy.epochs": 3}
 DQN = {"policy.name": "dqn", "policy.compiled": False, "policy.warmup_steps": 0}
 DQN |= {"policy.replay_ratio": 0.04, "policy.minibatch": 33, "policy.target_every": 4}
+SAC = {"policy.name": "sac", "policy.compiled": False, "policy.warmup_steps": 0}
+SAC |= {"env.id": "Pendulum-v1", "policy.replay_ratio": 0.04, "policy.hidden": [16]}
 TEXT = TINY | {"policy.lr": 1e-3}
 # With equal lengths the value's bias has a gradient of 0, and Adam would magnify the rounding.
 RAGGED = {"policy.temperature": 20, "policy.max_new_tokens": 40}
@@ -41,6 +43,7 @@ CASES = {
     "ppo-stops-early": PPO | {"policy.epochs": 50, "policy.lr": 0.01},
     "ppo-lstm-images": PPO | world("Cockpit") | {"policy.model": "lstm"},
     "dqn": DQN | toy("Masked"),
+    "sac": SAC | {"policy.bc_coef": 1, "policy.priority_alpha": 0.6},
     "rlvr": TEXT | {"policy.name": "rlvr"},
     "rlvr-value": TEXT | RAGGED | {"policy.name": "rlvr", "policy.advantage": "value"},
     "gspo-masked": TEXT | RAGGED | GSPO | {"policy.name": "rlvr", "collect.steps": 16},
@@ -90,7 +93,7 @@ def test_two_learners_give_the_update_of_one(case):
     assert listening == {"127.0.0.1"}
     np.testing.assert_equal(first[-1][1].weights, second[-1][1].weights)
     for (report, broadcast), (wanted, alone) in zip(first, expected, strict=True):
-        assert wanted.metrics["grad_norm"] > 0
+        assert wanted.metrics["loss" if case == "sac" else "grad_norm"] > 0
         assert known(report.metrics) == pytest.approx(known(wanted.metrics), rel=2e-3, abs=2e-5)
         for name, weights in alone.weights.items():
             np.testing.assert_allclose(broadcast.weights[name], weights, atol=5e-5, err_msg=name)
@@ -105,6 +108,6 @@ def test_the_shares_cover_every_row_once(count, size):
 
 
 def test_a_policy_that_shares_no_work_is_refused():
-    keys = {"env.id": "Pendulum-v1", "policy.name": "examples.sac:SAC", "learner.count": 2}
+    keys = {"policy.name": "examples.a2c:A2C", "learner.count": 2}
     with pytest.raises(BadInput, match="does not share its work"):
         make_plan(keys)

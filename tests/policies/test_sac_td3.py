@@ -90,7 +90,9 @@ def test_td3_s_actor_and_targets_wait_for_the_delay():
     for _ in range(3):
         before = [next(part.parameters()).clone() for part in parts]
         roles.update()
-        moved.append([not next(p.parameters()).equal(b) for p, b in zip(parts, before, strict=True)])
+        moved.append(
+            [not next(p.parameters()).equal(b) for p, b in zip(parts, before, strict=True)]
+        )
     assert moved == [[True, False, False, False]] * 2 + [[True] * 4]
 
 

@@ -124,8 +124,8 @@ class RunConfig(StageConfig):
         for key in unknown:
             if key in ("env", "task"):
                 raise BadInput(
-                    f"This policy takes {cls.main_section}.*, not {key}.*. ppo and dqn play an "
-                    "environment; srl, rlvr, sft and dpo learn from a task's data."
+                    f"This policy takes {cls.main_section}.*, not {key}.*. ppo, dqn, sac and td3 "
+                    "play an environment; srl, rlvr, sft and dpo learn from a task's data."
                 )
             homes = [f"{name}.{key}" for name, kind in sections.items() if key in kind.model_fields]
             if homes:

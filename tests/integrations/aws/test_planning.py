@@ -29,6 +29,7 @@ from tiltyard.training.keys import read_overrides
 
 LACKING = {  # what these recipes leave to their user
     ("ppo", "dqn"): {"env.id": "CartPole-v1"},
+    ("sac", "td3"): {"env.id": "Pendulum-v1"},
     ("game", "exploiter", "harden", "retrain"): {"env.id": "tiltyard/Arena-v0"},
     ("sft", "srl", "rlvr", "dpo", "srl-rlvr", "sft-srl-rlvr", "dapo", "dr-grpo", "gspo"): TINY,
     ("gsm8k-7b",): {"task.data": TINY["task.data"]},
