@@ -124,12 +124,12 @@ def test_an_export_that_is_refused_leaves_nothing(tmp_path, run):
     train_text(run, "sft", {"stop.updates": 1})
     train(tmp_path / "ppo", {"stop.updates": 1})
     for source, out, cause in [
-        (run, tmp_path / "out", "Add --merge"),
+        (run, tmp_path / "out", "Add merge=True"),
         (run, run, "holds something already"),
         (tmp_path / "ppo", tmp_path / "out", "Only language models"),
     ]:
         with pytest.raises(tiltyard.BadInput, match=cause):
-            tiltyard.export_model(source, out)
+            tiltyard.export_model(source, out, format="huggingface")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["ppo", "run"]
 
 

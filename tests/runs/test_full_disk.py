@@ -28,7 +28,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(run):
     keys = {"checkpoint.keep": 1, "policy.hidden": [128, 128]}
     train(run, keys)
     before = {path: path.read_bytes() for path in run.glob("checkpoints/*/*")}
-    with pytest.raises(RunFailed, match=r"no room left for .*--resume"), room_for(100_000):
+    with pytest.raises(RunFailed, match=r"no room left for .*resume=True"), room_for(100_000):
         train(run, keys | {"stop.updates": 6}, resume=True)
     assert {path: path.read_bytes() for path in run.glob("checkpoints/*/*")} == before
     assert status(run)["state"] == "failed"

@@ -14,6 +14,7 @@ from typer.core import TyperGroup
 
 from tiltyard.cli import aws, compare, data, games, releases, runs, shipping, studio
 from tiltyard.core.errors import BadInput, RunFailed, Stopped
+from tiltyard.core.options import naming_flags
 from tiltyard.core.references import add_deferred_folders, defer_import_folder
 from tiltyard.runs.paths import is_in_job_folder
 
@@ -22,7 +23,8 @@ class _Program(TyperGroup):
     def invoke(self, ctx: Any) -> Any:
         """Run any command, and turn its errors into a message and an exit code."""
         try:
-            return super().invoke(ctx)
+            with naming_flags():
+                return super().invoke(ctx)
         except BrokenPipeError:  # The reader has gone, as after `| head`, and Typer ends quietly.
             raise
         except (BadInput, RunFailed, OSError) as error:

@@ -41,11 +41,15 @@ def train(
     resume: Annotated[
         bool, typer.Option("--resume", help="Continue from the last checkpoint.")
     ] = False,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace the run that --out holds.")
+    ] = False,
 ) -> None:
     """Train from a recipe."""
     from tiltyard.training import train
 
-    train.train(*_split_arguments(recipe, overrides), out=out, local=local, resume=resume)
+    given = _split_arguments(recipe, overrides)
+    train.train(*given, out=out, local=local, resume=resume, overwrite=overwrite)
 
 
 def sweep(

@@ -45,7 +45,7 @@ def export(
         typer.Option(
             "--format",
             metavar="NAME",
-            help="huggingface, or for a control policy onnx, ml-agents or rllib.",
+            help="onnx, ml-agents, rllib or huggingface.  [default: by the kind of run]",
         ),
     ] = None,
     merge: Annotated[

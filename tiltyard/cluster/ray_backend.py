@@ -30,6 +30,7 @@ from tiltyard.cluster.health import POLL_SECONDS, RayMonitor, WorkerMonitor, Wor
 from tiltyard.cluster.private_ray import priority_runtime_env
 from tiltyard.cluster.worker import Worker
 from tiltyard.core.errors import ActorLost, BadInput, RayDied, ResultLost, RunFailed
+from tiltyard.core.options import option
 from tiltyard.loop.backend import Actor, Backend, Future, Role, describe_resources
 from tiltyard.policies.gpu import GPU, release_memory
 
@@ -162,7 +163,7 @@ def _pickle(role: Role) -> bytes:
     except Exception as error:
         raise BadInput(
             f"The environment, model or policy holds something that cannot be sent to a worker: "
-            f"{error}. Create that inside its constructor, or train locally (--local)."
+            f"{error}. Create that inside its constructor, or train with {option(local=True)}."
         ) from None
 
 

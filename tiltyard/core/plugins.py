@@ -57,6 +57,7 @@ class Manifest:
     short_keys: Mapping[str, str] = field(default_factory=dict)  # Each stands for a longer key.
     stage_inputs: Sequence[str] = ()  # These may name a file of an earlier stage.
     kept_files: Mapping[str, str] = field(default_factory=dict)  # A run copies these, by this name.
+    run_files: Sequence[str] = ()  # These match the other files that its runs write.
     # A run that was stored before its policy had one of these keys was trained with that value.
     former_defaults: Mapping[str, Any] = field(default_factory=dict)
     # Run folders of format 1 store these sections with these keys, whatever their environment.

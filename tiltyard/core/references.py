@@ -37,7 +37,8 @@ _MOST_ITEMS = 10_000  # A fingerprint covers only so many items of one list or d
 
 def reference_to(thing: object) -> str:
     """Return a name that `resolve` turns back into `thing`: anywhere if it can be imported."""
-    named = thing if hasattr(thing, "__qualname__") else type(thing)
+    # A wrapped environment is named after the one inside it.
+    named = thing if hasattr(thing, "__qualname__") else type(getattr(thing, "unwrapped", thing))
     module = named.__module__
     name = getattr(named, "__qualname__", "")
     if getattr(sys.modules.get(module), name, None) is thing:

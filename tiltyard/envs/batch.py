@@ -14,6 +14,7 @@ from tiltyard.core.payloads import Array, Route, Tally
 from tiltyard.core.spaces import Spaces
 from tiltyard.core.spaces.layouts import MASK_KEY
 from tiltyard.envs.atari import Lives
+from tiltyard.envs.episode_infos import EpisodeInfos, finite_number
 from tiltyard.envs.lessons import LessonTracker
 from tiltyard.envs.source import BuiltIn, EnvSource
 from tiltyard.envs.watchdog import GRACE_SECONDS, watchdog
@@ -84,6 +85,7 @@ class EnvBatch(ABC):
     lesson_tracker: LessonTracker | None = None  # if it declares lessons
     observer: StepObserver | None = None
     wrapped_returns: Array | None = None  # so far, if a wrapper may change the rewards
+    episode_infos: EpisodeInfos | None = None  # if the run asks for means or sums of `info`
 
     def __init__(self, name: str, spaces: Spaces, count: int, first_index: int) -> None:
         self.name = name
@@ -107,13 +109,20 @@ class EnvBatch(ABC):
             self.lesson_tracker.begin(slice(None))
         if self.wrapped_returns is not None:
             self.wrapped_returns[:] = 0
+        if self.episode_infos:
+            self.episode_infos.clear()
         self._check_current()
 
     def step(self, actions: Array, playing: Array | None = None) -> StepResult:
         """Take one action in each row. Environments that are not `playing` may be skipped."""
         before = self.observations, self.masks
+        if totals := self.episode_infos:
+            totals.awaited[:] = True if playing is None else playing.repeat(self.seats)
         with wrap_env_errors(), self._watched():
             result = self._step(actions, playing)
+        if totals:  # `tally_infos` has added the steps that ended an episode.
+            self._add_infos(totals, totals.awaited & result.valid)
+            totals.awaited[:] = False
         if self.observer:
             counted = np.ones(self.count, bool) if playing is None else playing
             self.observer.on_step(*before, actions, result, counted.repeat(self.seats))
@@ -122,6 +131,10 @@ class EnvBatch(ABC):
         if self.wrapped_returns is not None:
             self._tally_wrapped(self.wrapped_returns, result, playing)
         return self._check_result(result)
+
+    def _add_infos(self, totals: EpisodeInfos, rows: Array) -> None:
+        for row in np.flatnonzero(rows).tolist():
+            totals.add_awaited(row, self._last_info(row))
 
     def _tally_wrapped(self, returns: Array, result: StepResult, playing: Array | None) -> None:
         returns += result.rewards
@@ -134,6 +147,9 @@ class EnvBatch(ABC):
         """Count these rows' last infos as metrics. `step` does so for episodes that end."""
         for row in rows.tolist():
             self.infos.add(info := self._last_info(row))
+            if self.episode_infos:
+                self.episode_infos.add_awaited(row, info)
+                self.infos.add_named(self.episode_infos.finish(row))
             if self.lesson_tracker:
                 self.infos.add_named(self.lesson_tracker.episode_metrics(row // self.seats, info))
 
@@ -335,7 +351,7 @@ class VectorBatch(EnvBatch):
         ended = restarted = done.nonzero()[0]
         self._observe(observations, info)
         self._info = info
-        if info and len(ended):
+        if (info or self.episode_infos) and len(ended):
             self.tally_infos(ended if playing is None else ended[playing[ended]])
         endings = self.observations[ended], None if self.masks is None else self.masks[ended]
 
@@ -369,6 +385,9 @@ class VectorBatch(EnvBatch):
         return result._replace(
             terminated=terminated, ended=ended, ending_observations=observations, ending_masks=masks
         )
+
+    def _add_infos(self, totals: EpisodeInfos, rows: Array) -> None:
+        totals.add_vector(rows, self._info)
 
     def _where_valid(self, valid: Array, rewards: Any) -> Array:
         return np.where(valid, np.asarray(rewards, float).reshape(self.count), 0)
@@ -440,13 +459,17 @@ class InfoTally:
         for key, value in islice(_entries(info, "", MOST_DEPTH), _MOST_ENTRIES):
             name = self._declared.get(key, f"info/{key}")
             has_room = name in self._names or len(self._names) < MOST_NAMES
-            if has_room and len(key) <= LONGEST_NAME and (number := _number(value)) is not None:
+            if (
+                has_room
+                and len(key) <= LONGEST_NAME
+                and (number := finite_number(value)) is not None
+            ):
                 self._names[name] = None
                 self._tally.add({name: number})
 
     def add_named(self, values: Mapping[str, Any]) -> None:
         """Count values under exactly these names."""
-        self._tally.add({name: _number(value) for name, value in values.items()})
+        self._tally.add({name: finite_number(value) for name, value in values.items()})
 
     def take(self) -> Tally:
         """Return what has been counted, and start again."""
@@ -460,12 +483,6 @@ def _entries(info: Any, prefix: str, depth: int) -> Iterator[tuple[str, Any]]:
             yield from _entries(value, f"{prefix}{key}/", depth - 1)
         elif key != MASK_KEY and str(key).isprintable():
             yield f"{prefix}{key}", value
-
-
-def _number(value: Any) -> float | None:
-    if isinstance(value, np.ndarray | np.generic) and value.size == 1:
-        value = value.item()
-    return float(value) if isinstance(value, int | float) and abs(value) < 1e300 else None
 
 
 def info_of_env(info: Mapping[Any, Any], env: int, count: int) -> dict[Any, Any]:

@@ -22,6 +22,7 @@ from tiltyard.envs.batch import (
     VectorBatch,
     wrap_env_errors,
 )
+from tiltyard.envs.episode_infos import EpisodeInfos, info_metric_names
 from tiltyard.envs.lessons import LessonTracker, declared_lessons, lesson_metrics
 from tiltyard.envs.multi_agent import Seats, TurnBasedGame, read_seats
 from tiltyard.envs.parallel import ParallelBatch
@@ -53,6 +54,14 @@ class Environment:
     flattened_fields: tuple[str, ...] = ()  # in the order in which a wrapper has joined them
     is_metered: bool = False  # A wrapper may change its rewards.
     seats: Seats | None = None  # If it is PettingZoo's, `spaces` are those of the first of these.
+    info_means: tuple[str, ...] = ()  # These keys of `info` are averaged over each episode.
+    info_sums: tuple[str, ...] = ()
+    evaluation: "Environment | None" = None  # if `eval.env` makes that another
+
+    @property
+    def evaluated(self) -> "Environment":
+        """The environment that a run which trains in this one is evaluated in."""
+        return self.evaluation or self
 
     @property
     def metric_names(self) -> list[str]:
@@ -61,11 +70,17 @@ class Environment:
 
     @property
     def _own_metrics(self) -> list[str]:
-        return [*lesson_metrics(self.lessons), *[WRAPPED_RETURN] * self.is_metered]
+        infos = info_metric_names(self.info_means, self.info_sums)
+        return [*lesson_metrics(self.lessons), *[WRAPPED_RETURN] * self.is_metered, *infos]
 
     def info_tally(self) -> InfoTally:
         """Return an empty tally of the numbers in its `info`."""
         return InfoTally({**self.metrics, **{name: name for name in self._own_metrics}})
+
+    def episode_infos(self, rows: int) -> EpisodeInfos | None:
+        """Return empty totals for so many episodes, if the run asks for any."""
+        is_asked = self.info_means or self.info_sums
+        return EpisodeInfos(self.info_means, self.info_sums, rows) if is_asked else None
 
     def open(self, count: int, first_index: int, **extra: Any) -> EnvBatch:
         """Make a batch of `count` environments, which are numbered from `first_index`."""
@@ -76,6 +91,7 @@ class Environment:
         batch.timeout = self.timeout
         batch.wrapped_returns = np.zeros(batch.rows) if self.is_metered else None
         batch.infos = self.info_tally()
+        batch.episode_infos = self.episode_infos(batch.rows)
         if self.lessons:
             envs = getattr(batch, "envs", [batch.first])
             batch.lesson_tracker = LessonTracker(self.lessons, envs, count)
@@ -101,7 +117,8 @@ def probe(
             source = replace(source, keeps_normalisers=keeps_normalisers)
             made = source.make_vector(1, index) if source.is_vector else source.make_one(index)
             opened.callback(getattr(made.env, "close", lambda: None))
-            return _examine(made, source, timeout)
+            environment = _examine(made, source, timeout)
+            return replace(environment, info_means=config.info_mean, info_sums=config.info_sum)
         except gymnasium.error.DependencyNotInstalled as error:
             raise BadInput(f"{config.id} needs a package that is missing: {error}") from None
         except (TypeError, ValueError) as error:

@@ -3,7 +3,7 @@
 import copy
 import inspect
 import pkgutil
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from inspect import Parameter
 from typing import Any, NamedTuple, Self
@@ -21,6 +21,7 @@ from tiltyard.core.payloads import Route
 from tiltyard.core.spaces import SpaceOutline
 from tiltyard.core.spaces.layouts import MASK_KEY
 from tiltyard.envs import atari, pools, suites
+from tiltyard.envs.instances import Copier, is_instance
 from tiltyard.envs.minigrid import with_grid_observations
 from tiltyard.envs.wrappers import (
     MASK_METHOD,
@@ -71,11 +72,28 @@ class EnvConfig(Section):
     module: str | None = None  # imported if the id is not registered yet
     files: dict[str, str] | None = None  # filled in by the run: digests of those that it keeps
     count: int = Field(8, ge=1, le=2**20)
+    info_mean: tuple[str, ...] = Field((), max_length=32)
+    info_sum: tuple[str, ...] = Field((), max_length=32)
 
-    @field_validator("wrappers", mode="before")
+    _optional: frozenset[str] = frozenset()
+
+    @field_validator("wrappers", "info_mean", "info_sum", mode="before")
     @classmethod
     def _as_list(cls, written: Any) -> Any:
         return [written] if isinstance(written, str | Mapping) else written or []
+
+    @field_validator("info_mean", "info_sum")
+    @classmethod
+    def _check_names(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        if not all(0 < len(name) <= 100 and name.isprintable() for name in names):
+            raise ValueError("should be keys of info, each of 1 to 100 printable characters")
+        return tuple(dict.fromkeys(names))
+
+    def with_optional(self, names: Iterable[str]) -> Self:
+        """Return a copy that passes these `kwargs` only if the environment takes them."""
+        changed = self.model_copy()
+        changed._optional = frozenset(names)
+        return changed
 
 
 EnvRegistry = Callable[[EnvConfig], "EnvSource | None"]  # Another framework's is asked first.
@@ -185,7 +203,12 @@ class EnvSource:
     @property
     def goal(self) -> float | None:
         """The return at which its Gymnasium spec counts it as solved, if any."""
-        return self.maker.reward_threshold if isinstance(self.maker, EnvSpec) else None
+        return self._spec.reward_threshold if self._spec else None
+
+    @property
+    def _spec(self) -> EnvSpec | None:
+        spec = self.maker.spec if isinstance(self.maker, Copier) else self.maker
+        return spec if isinstance(spec, EnvSpec) else None
 
     @property
     def is_registered(self) -> bool:
@@ -222,8 +245,8 @@ class EnvSource:
     def step_limit(self) -> int | None:
         """The lowest limit on an episode's steps that its spec or a wrapper sets, if any."""
         limits = [wrapper.kwargs.get("max_episode_steps") for wrapper in self.wrappers]
-        if isinstance(self.maker, EnvSpec):
-            limits.append(self.kwargs.get("max_episode_steps", self.maker.max_episode_steps))
+        if self._spec:
+            limits.append(self.kwargs.get("max_episode_steps", self._spec.max_episode_steps))
         return min(filter(None, limits), default=None)
 
     @property
@@ -235,6 +258,8 @@ class EnvSource:
 
     def cautions(self) -> Iterator[str]:
         """Yield warnings for the user about how it will be run."""
+        if isinstance(self.maker, Copier):
+            yield from self.maker.cautions()
         spec = gymnasium.registry.get(self.maker.id) if isinstance(self.maker, EnvSpec) else None
         if self.wrappers and spec and spec.vector_entry_point and not self.is_vector:
             yield f"With env.wrappers, {self.name} is stepped one at a time, which is slower."
@@ -290,8 +315,8 @@ class EnvSource:
         asked = {"index": index} if parameter and not isinstance(parameter.default, str) else {}
         return asked | parse_bool_arguments(copy.deepcopy(self.kwargs), _parameters(self._creator))
 
-    def check_arguments(self) -> None:
-        """Raise `BadInput` if `env.kwargs` has an unknown argument, or lacks a needed one."""
+    def with_checked_arguments(self, optional: frozenset[str]) -> Self:
+        """Refuse an unknown argument or a missing one. An unknown `optional` one is dropped."""
         parameters = _parameters(self._creator)
         named = [name for name in parameters if parameters[name].kind is not Parameter.VAR_KEYWORD]
         takes_any = len(named) < len(parameters)
@@ -299,13 +324,14 @@ class EnvSource:
         if isinstance(self.maker, EnvSpec):
             named += ["max_episode_steps", "disable_env_checker"]
             given |= set(self.maker.kwargs)
-        if not takes_any:
-            for key in self.kwargs.keys() - named:
-                raise BadInput(f"{self.name} takes no env.kwargs.{key}.{suggest(key, named)}")
+        unknown = set() if takes_any else self.kwargs.keys() - named
+        for key in unknown - optional:
+            raise BadInput(f"{self.name} takes no env.kwargs.{key}.{suggest(key, named)}")
         for name, parameter in parameters.items():
             variable = parameter.kind in (Parameter.VAR_KEYWORD, Parameter.VAR_POSITIONAL)
             if parameter.default is Parameter.empty and not variable and name not in given:
                 raise BadInput(f"{self.name} needs env.kwargs.{name}.")
+        return replace(self, kwargs={k: v for k, v in self.kwargs.items() if k not in unknown})
 
 
 def find_source(config: EnvConfig, registry: EnvRegistry | None = None) -> EnvSource:
@@ -329,7 +355,7 @@ def find_source(config: EnvConfig, registry: EnvRegistry | None = None) -> EnvSo
         spec = atari.on_vector_env(spec, config.kwargs, is_wrapped=bool(config.wrappers))
         source = replace(source, maker=spec)
     if not foreign:
-        source.check_arguments()
+        source = source.with_checked_arguments(config._optional)
     wrappers = tuple(
         _WrapperSpec.find(entry, for_vector=source.is_vector) for entry in config.wrappers
     )
@@ -355,6 +381,8 @@ def _find_maker(config: EnvConfig) -> EnvSpec | Callable[..., Any]:
         if not name.isidentifier() or (name in gymnasium.registry and not hasattr(module, name)):
             return _find_spec(name)
     factory: Callable[..., Any] = references.resolve(reference, "env.id")
+    if is_instance(factory):
+        return Copier(factory)
     if not callable(factory):
         raise BadInput("env.id should be an id, or a class or function that makes an environment.")
     return factory

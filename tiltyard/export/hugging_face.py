@@ -11,6 +11,7 @@ import torch
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.machine import available_bytes
+from tiltyard.core.options import option
 from tiltyard.core.payloads import Weights
 from tiltyard.policies.lm.adapter_files import describe_adapter, model_weights, write_adapter
 from tiltyard.policies.lm.blueprint import ModelSpec
@@ -31,7 +32,9 @@ def write_model(
     _write_tokenizer(spec.chat, task, out)
     if config.lora_rank is not None and not merge:
         if source.factory:
-            raise BadInput(f"An adapter cannot name the function {source.name}. Add --merge.")
+            raise BadInput(
+                f"An adapter cannot name the function {source.name}. Add {option(merge=True)}."
+            )
         write_adapter(describe_adapter(spec.model, config), weights, out)
         if quantisation := Quantisation.of(config, spec.model.config):  # peft has no place for it.
             (out / QUANTISATION).write_text(json.dumps(quantisation.options, indent=2))
@@ -49,7 +52,7 @@ def _write_full_model(spec: ModelSpec, weights: Weights, out: Path) -> None:
     if (unpacked := parameter_count(spec.model) * dtype.itemsize) > available_bytes():
         raise BadInput(
             f"A merged model is not quantised, and its {unpacked / 1e9:,.1f} GB do not fit the "
-            "free memory. Export the adapter alone, without --merge."
+            f"free memory. Export the adapter alone, without {option(merge=True)}."
         )
     model, trained = spec.source.load(dtype), model_weights(weights)
     if spec.config.lora_rank is None:
@@ -85,7 +88,7 @@ def _warn_of_missing_end_token(spec: ModelSpec) -> None:
         warnings.warn(
             f"This adapter ends a turn with {chat.tokenizer.convert_ids_to_tokens(chat.end_id)}, "
             f"at which {spec.source.name} does not stop. Give `generate` the argument "
-            f"eos_token_id={sorted(chat.end_ids)}, or export with --merge.",
+            f"eos_token_id={sorted(chat.end_ids)}, or export with {option(merge=True)}.",
             stacklevel=1,
         )
 

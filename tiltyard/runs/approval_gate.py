@@ -227,13 +227,13 @@ def _root_of(root: Path) -> Path:
 
 def _paths(program: Program, folder: RunFolder) -> list[Path]:
     """Return each word of a command, or a folder of code, as a path."""
-    value = json.loads(program.value)
-    if program.key == KEPT:
+    key, value = program.key.removeprefix("eval."), json.loads(program.value)
+    if key == KEPT:
         return [folder.path / f"{value}.yaml"]
-    if program.key not in (PYTHON_PATH, MODEL, *declared("commands"), *declared("recipe_keys")):
+    if key not in (PYTHON_PATH, MODEL, *declared("commands"), *declared("recipe_keys")):
         return []
     words = list(map(str, value)) if isinstance(value, list) else [str(value)]
-    if program.key in declared("commands") and isinstance(value, str):
+    if key in declared("commands") and isinstance(value, str):
         with suppress(ValueError):  # Such a command cannot start.
             words = [*shlex.split(value), value]
     plain = (word for word in words if word and "\0" not in word)

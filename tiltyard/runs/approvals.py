@@ -10,7 +10,7 @@ import os
 import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import filterfalse
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,8 @@ from tiltyard.runs.paths import without_job_folder, without_passwords
 
 PYTHON_PATH, MODULE, MODEL, KEPT = "python_path", "env.module", "policy.model", "env.files"
 _WRAPPERS = "env.wrappers"
+_EVAL_ENV = "eval.env."
+_WHOLE_VALUES = (_WRAPPERS, f"eval.{_WRAPPERS}", "task.reward")
 _Pairs = list[tuple[str, Any]]  # A damaged or hostile file may give one dotted key twice.
 
 # These run nothing that their arguments name. Much else in these packages would, and any module
@@ -110,7 +112,7 @@ def _mapping(value: object) -> Mapping[str, Any]:
 def _pairs(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in values.items():
         key = f"{prefix}{str(name).strip()}"
-        if isinstance(value, Mapping) and key.lower() not in (_WRAPPERS, "task.reward"):
+        if isinstance(value, Mapping) and key.lower() not in _WHOLE_VALUES:
             yield from _pairs(value, f"{key}.")
         elif key.lower().startswith("task.reward."):  # The function's name is the key.
             yield "task.reward", key[len("task.reward.") :]
@@ -119,6 +121,29 @@ def _pairs(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, A
 
 
 def _programs(pairs: _Pairs) -> Iterator[Program]:
+    """`eval.env` is laid over `env`, so it may give new arguments to a program that `env` names."""
+    yield from _plain_programs([pair for pair in pairs if not _is_for_evaluation(pair[0])])
+    own = [
+        (key[len("eval.") :], value)
+        for key, value in pairs
+        if _is_for_evaluation(key) and (value is not None or key.count(".") > 2)
+    ]
+    if not own:
+        return
+    given = {key for key, _ in own}
+    inherited = [pair for pair in pairs if pair[0].lower().startswith("env.")]
+    merged = own + [pair for pair in inherited if pair[0] not in given]
+    own_keys = {key.lower() for key in given}
+    for program in _plain_programs(merged):
+        is_own = program.key.lower() in own_keys
+        yield replace(program, key=f"eval.{program.key}") if is_own else program
+
+
+def _is_for_evaluation(key: str) -> bool:
+    return key.lower().startswith(_EVAL_ENV)
+
+
+def _plain_programs(pairs: _Pairs) -> Iterator[Program]:
     data_files = declared("kept_arguments")
     never_run = re.compile(rf"({'|'.join(_NEVER_RUN + declared('never_run'))})(\..*)?")
     for written, value in pairs:

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from tiltyard.core.errors import BadInput
+from tiltyard.core.options import option
 from tiltyard.runs.checkpoints import CheckpointStore
 from tiltyard.runs.files import folder_lock, read_versioned, to_json, write_atomically
 
@@ -117,7 +118,8 @@ os.register_at_fork(after_in_child=_drop_private_descriptors)
 
 def in_use_error(location: Path | str) -> BadInput:
     """Return the error for a folder that a live run holds."""
-    return BadInput(f"{location} is in use by a live run. Stop that run, or give another --out.")
+    remedy = f"Stop that run, or give another {option('out')}."
+    return BadInput(f"{location} is in use by a live run. {remedy}")
 
 
 def _try_lock(descriptor: int, kind: int) -> bool:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from tiltyard.core.errors import BadInput, RunFailed
+from tiltyard.core.options import option
 from tiltyard.core.payloads import Route
 from tiltyard.core.text_files import read_yaml, to_yaml
 from tiltyard.runs import approvals, paths
@@ -197,10 +198,10 @@ class RunFolder:
         return read_versioned(path, FORMAT) if path.exists() else None
 
     @contextmanager
-    def claim(self, *, resume: bool) -> Iterator[None]:
+    def claim(self, *, resume: bool, beside_other_files: bool = False) -> Iterator[None]:
         """Hold the folder for one live run. On leaving, all that was written is in its place."""
         try:
-            self._check_claim(resume)
+            self._check_claim(resume, beside_other_files)
         except OSError as error:
             raise BadInput(f"Cannot write to {self.location}: {error.strerror}.") from None
         with self.storage.held(), self.naming_disk_faults(), self.status_file.held():
@@ -226,13 +227,11 @@ class RunFolder:
                 raise
             again = f"{remedy}, and train again"
             if os.path.isfile(self.config_path):  # noqa: PTH113 - This one never raises.
-                again = (
-                    f"Any checkpoint from before is whole. {again} with --out {self.location} "
-                    "--resume"
-                )
+                resuming = option(out=self.location, resume=True)
+                again = f"Any checkpoint from before is whole. {again} with {resuming}"
             raise RunFailed(f"{cause}: {error.strerror}. {again}") from None
 
-    def _check_claim(self, resume: bool) -> None:
+    def _check_claim(self, resume: bool, beside_other_files: bool) -> None:
         if self.is_live():
             raise in_use_error(self.location)
         if (entries := self.storage.entries()) is None:
@@ -241,12 +240,13 @@ class RunFolder:
         elif {"config.yaml", "run.json"} <= entries:
             if not resume:
                 raise BadInput(
-                    f"{self.location} already holds a run. "
-                    "Add --resume to go on with it, or give another --out."
+                    f"{self.location} already holds a run. Add {option(resume=True)} to go on with "
+                    f"it or {option(overwrite=True)} to replace it, "
+                    f"or give another {option('out')}."
                 )
-        elif _foreign_entries(entries):
+        elif _foreign_entries(entries) and not beside_other_files:
             raise BadInput(
-                f"{self.location} holds other files. Give a new or empty folder as --out."
+                f"{self.location} holds other files. Give a new or empty folder as {option('out')}."
             )
 
     def is_live(self) -> bool:

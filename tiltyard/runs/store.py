@@ -18,6 +18,7 @@ from typing import Any, BinaryIO, Self
 from urllib.parse import parse_qsl
 
 from tiltyard.core.errors import BadInput
+from tiltyard.core.options import option
 from tiltyard.runs import files
 from tiltyard.runs.files import ScratchFolder, parse_versioned
 from tiltyard.runs.paths import is_url, join_location, persistent_path
@@ -47,7 +48,9 @@ def location_of(out: str | os.PathLike[str]) -> Path | str:
 def require_empty(out: str | os.PathLike[str]) -> Path | str:
     """Return the location for a result, or raise `BadInput` if it holds something already."""
     if list_entries(location := location_of(out)):
-        raise BadInput(f"{out} holds something already. Give a new or empty folder as --out.")
+        raise BadInput(
+            f"{out} holds something already. Give a new or empty folder as {option('out')}."
+        )
     return location
 
 
@@ -280,6 +283,11 @@ class S3Store(FileStore):
                 # A request that is sent again, after its answer was lost, conflicts with itself.
                 return self.read_changing(name) == content
         return True
+
+    def move(self, name: str, new_name: str) -> None:
+        """Give a file another name, by a copy within the bucket."""
+        with self._errors():
+            self.filesystem.move(f"{self.path}/{name}", f"{self.path}/{new_name}")
 
     def delete(self, name: str) -> None:
         """Delete a file, if it is there."""

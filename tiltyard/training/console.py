@@ -1,7 +1,6 @@
 """What a run prints: one live line on a terminal, and plain lines anywhere else."""
 
 import os
-import shlex
 import shutil
 import socket
 import sys
@@ -15,6 +14,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 from tiltyard.core.errors import count_noun
 from tiltyard.core.machine import in_background
+from tiltyard.core.options import option
 from tiltyard.core.samples import SampleGroup
 from tiltyard.core.start_up import progress_listener
 from tiltyard.loop.stopping import raise_on_signal
@@ -56,7 +56,8 @@ class Console:
         """Say where a Ray job's run is kept, since its own folder is deleted."""
         self._say(
             f"Ray deletes this job's folder, so the run is kept in {folder.location} on "
-            f"{socket.gethostname()}. To keep it beyond that machine, give --out s3://BUCKET/NAME."
+            f"{socket.gethostname()}. To keep it beyond that machine, give "
+            f"{option(out='s3://BUCKET/NAME')}."
         )
 
     def show_upload(self, folder: RunFolder) -> None:
@@ -245,7 +246,7 @@ def _checkpoint_note(status: Mapping[str, Any]) -> str:
 
 
 def _resume_hint(folder: RunFolder) -> str:
-    return f"To go on, train again with --out {shlex.quote(_short(folder.location))} --resume"
+    return f"To go on, train again with {option(out=_short(folder.location), resume=True)}"
 
 
 def _write(stream: TextIO, text: str) -> None:

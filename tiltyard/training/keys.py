@@ -32,7 +32,8 @@ Overrides = Mapping[str, Any] | Iterable[str] | None
 MAX_STAGES = 32
 STAGE_ORDER = "stages.*"  # the names in a list of stages
 _TEMPLATE_ARGUMENTS = "policy.chat_template_kwargs"  # No text below it is a path.
-_USERS_OWN = ("env.kwargs", "policy.model_kwargs", _TEMPLATE_ARGUMENTS)  # Here letter case counts.
+# Below these, letter case counts.
+_USERS_OWN = ("env.kwargs", "eval.env.kwargs", "policy.model_kwargs", _TEMPLATE_ARGUMENTS)
 _WRAPPERS = "env.wrappers"
 # Each workload's manifest adds its own keys to these. `core.plugins.Manifest` explains them.
 _COMMON_SECTIONS = ("policy", "collect", "learner", "eval", "checkpoint", "stop", "targets")
@@ -100,7 +101,7 @@ def nest(*layers: Keys) -> dict[str, Any]:
 
 def key_head(key: str) -> str:
     """Return the key that holds a whole value: `policy.lr` for `policy.lr.end`."""
-    return ".".join(key.split(".")[: 3 if "kwargs." in key else 2])
+    return ".".join(key.split(".")[: 2 + ("kwargs." in key) + key.startswith("eval.env.")])
 
 
 def _parse_typed(key: str, value: str, source: str) -> Any:
@@ -174,6 +175,8 @@ def _kind_of(key: str) -> str:
 
 
 def _read_value(key: str, value: Any, folder: Path) -> Any:
+    if key.startswith("eval.env.") and not isinstance(value, Blank):
+        key = key.removeprefix("eval.")  # It is read as its counterpart is.
     if key.startswith(_USERS_OWN) or (key.startswith(_WRAPPERS) and not isinstance(value, Blank)):
         return _read_arguments(key, value, folder)
     if isinstance(value, Blank):
@@ -192,7 +195,7 @@ def _read_value(key: str, value: Any, folder: Path) -> Any:
         path = value.removeprefix(RLLIB)
         return RLLIB + _absolute(path, folder) if path and "://" not in path else value
     if key == "env.id" and hasattr(value, "step"):
-        raise BadInput("env.id takes a class or a function, not one environment: a run needs many.")
+        return reference_to(value)
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
     if key == "policy.lora_targets" and isinstance(value, set):  # peft keeps them as a set.

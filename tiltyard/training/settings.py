@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tiltyard.core.errors import BadInput, suggest
+from tiltyard.core.options import option
 from tiltyard.core.schedules import Range, dump_number
 from tiltyard.training.keys import Overrides, read_overrides
 
@@ -18,7 +19,8 @@ def read_changes(settings: Mapping[str, Sequence[Any]], overrides: Overrides) ->
             hint = suggest(key.removeprefix("policy."), settings).replace("mean ", "mean policy.")
             raise BadInput(
                 f"{key} is not a setting of this run.{hint} "
-                f"Valid: {', '.join(ranges) or 'none'}. Other keys change on --resume."
+                f"Valid: {', '.join(ranges) or 'none'}. "
+                f"Other keys change with {option(resume=True)}."
             )
         try:
             number = None if value is None else dump_number(Range(*ranges[key]).read(value))

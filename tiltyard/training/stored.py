@@ -94,15 +94,15 @@ def export_model(
     """Write a run's model into the folder `out`, whole or not at all, and return that folder.
 
     A language model becomes a LoRA adapter for peft, or with `merge` a whole model for
-    transformers. A control policy takes a `format`: rllib, onnx or ml-agents. As onnx, a monster
-    is written as a bundle, which `key` signs.
+    transformers. A control policy becomes ONNX, unless `format` is rllib or ml-agents. As ONNX, a
+    monster is written as a bundle, which `key` signs.
     """
-    if (format := (format or "huggingface").lower()) not in _FORMATS:
+    if (format := format and format.lower()) and format not in _FORMATS:
         raise unknown_name("format", format, _FORMATS)
     location = require_empty(out)
     workload, stored = open_policy(run, overrides, checkpoint, policy)
     with Globals().in_use(), staged_folder(location) as folder:
-        workload.export(stored, folder, ExportOptions(format, merge, key))
+        workload.export(stored, folder, ExportOptions(format or workload.export_format, merge, key))
     return location
 
 

@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from tiltyard.core.errors import BadInput, Stopped
+from tiltyard.core.options import option
 from tiltyard.core.start_up import cache_scope
 from tiltyard.loop.callbacks import Callback, find_callbacks
 from tiltyard.runs import approvals
 from tiltyard.runs.approval_gate import require_approval
 from tiltyard.runs.approvals import programs_in_origin
 from tiltyard.runs.folder import RunFolder
+from tiltyard.runs.overwriting import claim_overwriting
 from tiltyard.runs.paths import copy_out_of_job, is_in_job_folder
 from tiltyard.training.console import Console, show_start_up
 from tiltyard.training.data_sources import settled_data
@@ -44,12 +46,14 @@ def train(
     out: str | os.PathLike[str] | None = None,
     local: bool = False,
     resume: bool = False,
+    overwrite: bool = False,
     quiet: bool = False,
     callbacks: Sequence[Callback | type[Callback] | str] | Callback | None = None,
 ) -> Result:
     """Train from a shipped recipe's name, a YAML file or a mapping, into the folder `out`.
 
     `out` may be an s3:// address. A resume needs no recipe. The run does not store `callbacks`.
+    With `overwrite`, a run in `out` is replaced once the new one has begun to train.
 
     It raises `BadInput` for what cannot be used and `RunFailed` when training cannot go on. Ctrl-C
     and SIGTERM save a checkpoint, and then raise a `KeyboardInterrupt`.
@@ -57,16 +61,23 @@ def train(
     name, given = ("run", Recipe()) if recipe is None else read_recipe_source(recipe)
     given = given.with_overrides(read_overrides(overrides))
     found = find_callbacks(callbacks)
+    if resume and overwrite:
+        raise BadInput(
+            f"{option(resume=True)} goes on with a run, and {option(overwrite=True)} replaces it. "
+            "Give only one."
+        )
     if recipe is None and not resume:
         raise BadInput("Give a recipe. `tiltyard recipes` lists the shipped ones.")
     if resume and out is None:
-        raise BadInput("--resume needs --out RUN, the folder of the run to go on with.")
+        raise BadInput(
+            f"{option(resume=True)} needs {option('out')}, the folder of the run to go on with."
+        )
     if resume and out is not None:
         copy_out_of_job(out)
     folder, console = RunFolder.unused(name) if out is None else RunFolder(out), Console(quiet)
     with (
         _announcing_upload(folder, console),
-        folder.claim(resume=resume),
+        claim_overwriting(folder, given.keys) if overwrite else folder.claim(resume=resume),
         post_mortem(folder.location),
         cache_scope(),
         ExitStack() as data_copies,

@@ -94,6 +94,7 @@ class Workload(ABC, Generic[RunConfigT]):
 
     config_type: type[RunConfigT]
     has_epochs: ClassVar[bool] = False  # If so, its plan has an `epoch`.
+    export_format: ClassVar[str] = "onnx"  # `export` writes this unless it is given another.
 
     def __init__(self, config: RunConfigT) -> None:
         self.config = config

@@ -126,8 +126,8 @@ def test_what_rllib_could_not_play_is_refused(run, tmp_path, keys, cause):
     ("run", "options", "cause"),
     [
         ("ppo", {"format": "rlib"}, "Did you mean rllib"),
-        ("ppo", {}, "give --format rllib"),
-        ("ppo", {"format": "rllib", "merge": True}, "--merge is for a language model"),
+        ("ppo", {"format": "huggingface"}, "give format='onnx', ml-agents or rllib"),
+        ("ppo", {"format": "rllib", "merge": True}, "merge=True is for a language model"),
         ("rlvr", {"format": "rllib"}, "is for control policies"),
     ],
 )

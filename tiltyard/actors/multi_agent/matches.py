@@ -83,6 +83,7 @@ class Matches:
                 watchdog.note_progress()
             self._opened = opened.pop_all()
         self._agents = list(self.all[0].game.env.possible_agents)
+        self._totals = environment.episode_infos(len(envs) * len(self._agents))
         self.lesson_tracker = None
         if environment.lessons:
             games = [match.game.env for match in self.all]
@@ -94,6 +95,8 @@ class Matches:
         """Begin a game between these players, with one for each seat."""
         seats = (Seat(index, player, index in scored) for index, player in enumerate(players))
         match.seats, match.length = dict(zip(self._agents, seats, strict=True)), 0
+        if self._totals:
+            self._totals.clear([self._row(match, seat) for seat in match.seats.values()])
         with self._in_environment():
             self._take_turns(match, match.game.reset(seed))
         if not match.to_move:
@@ -116,6 +119,8 @@ class Matches:
             for (match, seat), action in zip(places, choices.actions, strict=True):
                 actions[match][seat.view.agent] = action
                 seat.length += 1
+                if self._totals:
+                    self._totals.awaited[seat.view.row] = True
             if log := self.logs.get(player):
                 _open_moves([seat for _, seat in places], choices, log)
         with self._in_environment():
@@ -161,6 +166,8 @@ class Matches:
                     f"{self.name} has an agent {turn.agent}, which possible_agents lacks."
                 )
             self._pay(match, seat, turn)
+            if self._totals and (turn.moves or turn.terminated or turn.truncated):
+                self._totals.add_awaited(self._row(match, seat), turn.info)
             if turn.moves and seat.has_left:  # It joins again, for a new episode.
                 self._end_episode(seat)
             if turn.observation is not None or (turn.moves and seat.view is None):
@@ -208,7 +215,7 @@ class Matches:
                 f"{self._label(match, turn.agent)} gave an action mask, but none at its first "
                 "turn. Give one there too, even if it allows every action."
             )
-        row = match.number * len(self._agents) + seat.index
+        row = self._row(match, seat)
         seat.view = View(row, turn.agent, turn.observation, turn.info, features, mask)
         if not turn.moves:
             self._check_views(seat.player, [(match, seat)])
@@ -236,6 +243,8 @@ class Matches:
             seat.move.terminated, seat.move.truncated = terminated, not terminated
         if seat.is_scored:
             self.infos.add(info)
+            if self._totals:
+                self.infos.add_named(self._totals.finish(self._row(match, seat)))
             if self.lesson_tracker:
                 self.infos.add_named(self.lesson_tracker.episode_metrics(match.number, info))
 
@@ -257,6 +266,9 @@ class Matches:
             self._end_episode(seat)
             if self._is_metered and seat.is_scored and seat.took_part:
                 self.infos.add_named({WRAPPED_RETURN: seat.wrapped_total})
+
+    def _row(self, match: Match, seat: Seat) -> int:
+        return match.number * len(self._agents) + seat.index
 
     def _label(self, match: Match, agent: Any = None) -> str:
         where = f"{self._first_index + match.number} of {self.name}"

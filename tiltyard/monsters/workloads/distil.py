@@ -43,7 +43,8 @@ class DistilWorkload(GameWorkload):
         if lore := folder.kept("lore"):  # It tells the teacher what is in character.
             config = config.changed("env", kwargs={"lore": str(lore)} | config.env.kwargs)
         plan = GameWorkload(config).plan(resumed, machine)
-        environment = replace(plan.environment, lessons=())
+        evaluation = replace(plan.environment.evaluated, lessons=())
+        environment = replace(plan.environment, lessons=(), evaluation=evaluation)
         teacher, saved = self._open_teacher(folder, environment)
         blueprint, resources, notes = _place_teacher(plan, teacher, machine.probe_gpu)
         weights = teacher.spec.prepare_weights(saved.weights, f"policy.teacher={folder.location}")
@@ -51,7 +52,7 @@ class DistilWorkload(GameWorkload):
             "notes": (*plan.notes, *notes),
             "environment": environment,
             "curriculum": None,
-            "evaluation_names": [*EVAL_METRICS, "similarity", *environment.metric_names],
+            "evaluation_names": [*EVAL_METRICS, "similarity", *evaluation.metric_names],
             "training_names": environment.metric_names,
         }
         return _DistilPlan(

@@ -14,6 +14,7 @@ import numpy as np
 
 from tiltyard.actors.evaluator import EVAL_METRICS, Evaluation
 from tiltyard.core.errors import BadInput
+from tiltyard.core.options import option
 from tiltyard.core.payloads import Tally
 from tiltyard.core.references import is_reference, resolve
 from tiltyard.core.text_files import read_yaml
@@ -116,8 +117,9 @@ class GameTextWorkload(TextWorkload[GameTextRun]):
     def export(self, run: StoredRun, folder: Path, options: ExportOptions) -> None:
         if options.format != "huggingface":
             raise BadInput(
-                f"{run.source} is a language model, and --format {options.format} is for control "
-                "policies. A monster's comes from distil: resume a run that stopped before it."
+                f"{run.source} is a language model, and {option(format=options.format)} is for "
+                "control policies. A monster's comes from distil: resume a run that stopped "
+                "before it."
             )
         self._apart_from_game(run).export(run, folder, options)
 

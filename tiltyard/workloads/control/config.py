@@ -1,13 +1,13 @@
 """The config of a control run, and the keys that follow from its model."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 from pydantic import Field, JsonValue, field_validator
 
 from tiltyard.actors.command import CurriculumConfig
-from tiltyard.actors.evaluator import EvalConfig, PlayerName
+from tiltyard.actors.evaluator import PlayerName
 from tiltyard.core.errors import BadInput
 from tiltyard.core.plugins import declared_table
 from tiltyard.core.references import extend_import_path, is_reference, is_unimportable
@@ -19,6 +19,11 @@ from tiltyard.runs.approval_gate import approved_config
 from tiltyard.workloads.base import InitRun
 from tiltyard.workloads.control import rllib
 from tiltyard.workloads.control.clone_start import is_clone, keys_after_clone
+from tiltyard.workloads.control.evaluation_env import (
+    ControlEvalConfig,
+    EvalEnvConfig,
+    evaluation_values,
+)
 from tiltyard.workloads.control.named_policies import (
     LINEUP_KEYS,
     MAIN,
@@ -37,7 +42,7 @@ class ControlRun(RunConfig):
     """The config of a policy that plays an environment."""
 
     env: EnvConfig
-    eval: EvalConfig
+    eval: ControlEvalConfig
     curriculum: CurriculumConfig
     agents: dict[str, PlayerName] = Field(default_factory=dict)  # by an agent's name or a pattern
     policies: dict[str, dict[str, JsonValue]] = Field(default_factory=dict)
@@ -86,12 +91,14 @@ class ControlRun(RunConfig):
 
     @classmethod
     def scoring_keys(cls, values: Mapping[str, Any]) -> list[Any]:
-        env, evaluation = values["env"], values["eval"]
+        evaluation = values["eval"]
+        env = evaluation_values(values["env"], evaluation.get("env", {}))
         return [
             env["kwargs"],
             evaluation["episodes"],
             evaluation.get("max_steps"),
             *env.get("wrappers", ()),
+            *{env["id"]} - {values["env"]["id"]},
             # An object that is given or registered again may be another.
             *(name for name in (env["id"], env.get("module")) if name and is_unimportable(name)),
             *_who_plays(values),
@@ -100,6 +107,14 @@ class ControlRun(RunConfig):
     @classmethod
     def has_model_of(cls, values: Mapping[str, Any]) -> bool:
         return "env" in values and "task" not in values
+
+    def for_evaluation(self, overrides: Iterable[str] = ()) -> Self:
+        """Return the config with the environment of evaluation as its `env`.
+
+        A key under `env` that is among the `overrides` beats its counterpart under `eval.env`.
+        """
+        env = self.eval.env.yielding_to(list(overrides)).over(self.env)
+        return self.changed("eval", env=EvalEnvConfig()).model_copy(update={"env": env})
 
     @property
     def evaluation_envs(self) -> range:
@@ -116,7 +131,8 @@ class ControlRun(RunConfig):
         players = filter(
             is_reference, (*self.agents.values(), *self.eval.opponent, *map(str, named))
         )
-        return [*env_references(self.env), *players, *super().references]
+        evaluated = env_references(self.eval.env.over(self.env))
+        return [*env_references(self.env), *evaluated, *players, *super().references]
 
     @property
     def lineup_keys(self) -> list[str]:
@@ -148,6 +164,8 @@ class ControlRun(RunConfig):
         for key in ("opponent", "opening"):
             if values["eval"][key] in (None, []):
                 del values["eval"][key]
+        if self.eval.env == EvalEnvConfig():
+            del values["eval"]["env"]
         return values
 
 

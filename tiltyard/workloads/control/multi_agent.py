@@ -95,8 +95,9 @@ class MultiAgentPlan(ControlPlan):
         return collector
 
     def evaluator(self) -> Role:
-        spec = evaluation_spec(self.config, self.environment, self.lineup)
-        return lineup_evaluator(self.config, self.environment, spec)
+        environment = self.environment.evaluated
+        spec = evaluation_spec(self.config, environment, self.lineup)
+        return lineup_evaluator(self.config, environment, spec)
 
     def _learner_maker(self) -> partial[Any]:
         if len(learners := self.lineup.learners) == 1:
@@ -182,7 +183,7 @@ def plan_lineup(
         "evaluation_names": [
             *EVAL_METRICS,
             *evaluation_spec(config, environment, lineup).metric_names(),
-            *environment.metric_names,
+            *environment.evaluated.metric_names,
         ],
         "training_names": [
             *own_metrics,

@@ -11,6 +11,7 @@ import torch
 from tiltyard.actors.multi_agent.evaluator import EvaluationSpec, MultiAgentEvaluator
 from tiltyard.actors.multi_agent.players import Lineup, PlayerSpec
 from tiltyard.core.errors import BadInput
+from tiltyard.core.options import option
 from tiltyard.core.payloads import Broadcast, Weights
 from tiltyard.envs.probe import Environment
 from tiltyard.loop.backend import Role
@@ -43,7 +44,7 @@ def prepare_games(
 
         first, *others = _scored_players(lineup)
         if others:
-            raise BadInput("A recording is of one policy. Name it with --policy.")
+            raise BadInput(f"A recording is of one policy. Name it with {option('policy')}.")
         own = replace(environment, spaces=first.spaces)
         taps: Any = recording.enter_context(recorded(config, own, options.record))
         spec = replace(spec, on_episode=taps.recorder.add_moves)

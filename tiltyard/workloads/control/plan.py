@@ -78,7 +78,7 @@ class ControlPlan(Plan):
         device = choose_device(config, prefers_cpu=prefers_cpu, probe_gpu=machine.probe_gpu)
         check_memory(array_bytes(config, environment), config, machine)
         return cls(
-            config=config.changed("env", module=module),
+            config=_with_evaluation_module(config, environment).changed("env", module=module),
             blueprint=blueprint,
             environment=environment,
             device=device,
@@ -88,9 +88,11 @@ class ControlPlan(Plan):
             state=_resumed_state(resumed, spaces) if resumed else {},
             subject=config.env.id,
             spaces=spaces,
-            goal=environment.source.goal if config.stop.goal is None else config.stop.goal,
+            goal=environment.evaluated.source.goal
+            if config.stop.goal is None
+            else config.stop.goal,
             max_steps_per_update=config.steps_per_update * (environment.agents or 1),
-            evaluation_names=[*EVAL_METRICS, *environment.metric_names],
+            evaluation_names=[*EVAL_METRICS, *environment.evaluated.metric_names],
             training_names=environment.metric_names,
             notes=tuple(_warnings(config, environment)),
             curriculum=curriculum if environment.lessons and config.curriculum.enabled else None,
@@ -152,6 +154,44 @@ def as_trained(
     if difference := _difference_of_wrappers(start, config, environment):
         raise BadInput(f"The weights of {source} were trained with {difference}.")
     return replace(environment, spaces=arranged)
+
+
+def with_evaluation(
+    config: ControlRun, environment: Environment, prepare: Callable[[EnvSource], EnvSource]
+) -> Environment:
+    """Add the environment of `eval.env`, which is checked as `tiltyard eval` will check it."""
+    evaluated = config.for_evaluation()
+    if evaluated.env is config.env:
+        return environment
+    future = Checkpoint(0, 0, config.to_values(), _stored_spaces(environment), {})
+    try:
+        evaluation = find_environment(evaluated, future, "this run", prepare)
+        _check_seats(config, environment, evaluation)
+    except BadInput as error:
+        cause = str(error).replace("The weights of this run were trained", "The policy trains")
+        raise BadInput(f"In eval.env: {cause}") from None
+    return replace(environment, evaluation=evaluation)
+
+
+def _check_seats(config: ControlRun, trained: Environment, evaluated: Environment) -> None:
+    """Where each agent may have its own player, evaluation must have the same agents."""
+    ours, theirs = trained.seats, evaluated.seats
+    games = (seats for seats in (ours, theirs) if seats)
+    if not any(config.lineup_keys or seats.takes_turns or not seats.are_alike for seats in games):
+        return
+    if not (ours and theirs and ours.agents == theirs.agents):
+        raise BadInput(f"{evaluated.source.name} has other agents than {trained.source.name}.")
+    for before, offered in zip(ours.spaces, theirs.spaces, strict=True):
+        offered.arranged_as(before, "this run")
+
+
+def _with_evaluation_module(config: ControlRun, environment: Environment) -> ControlRun:
+    """Note what registered `eval.env.id`, so that a later program finds it too."""
+    own = config.eval.env
+    if own.module or own.id in (None, config.env.id):
+        return config
+    module = environment.evaluated.source.registered_by
+    return config.changed("eval", env=own.model_copy(update={"module": module}))
 
 
 def _learned_behind_normalisers(start: Checkpoint, config: ControlRun) -> bool:
@@ -231,13 +271,19 @@ def _resumed_state(resumed: Checkpoint, spaces: Mapping[str, Any]) -> Mapping[st
 def evaluator_role(config: ControlRun, environment: Environment, blueprint: Blueprint) -> Role:
     """Return the evaluator of a policy, in training or afterwards."""
     build = partial(
-        Evaluator, environment, blueprint, config.evaluation_envs, config.eval, config.seed
+        Evaluator,
+        environment.evaluated,
+        blueprint,
+        config.evaluation_envs,
+        config.eval,
+        config.seed,
     )
     return Role("evaluator", build, seeds.first_evaluation_seed(config.seed), cancellable=True)
 
 
 def _warnings(config: ControlRun, environment: Environment) -> Iterator[str]:
-    yield from environment.source.cautions()
+    sources = environment.source, environment.evaluated.source
+    yield from dict.fromkeys(caution for source in sources for caution in source.cautions())
     for kind in environment.normalisers if environment.source.keeps_normalisers else ():
         yield (
             f"These weights learned behind {kind.name}, whose statistics were not saved with "

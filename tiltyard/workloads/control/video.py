@@ -16,6 +16,7 @@ from gymnasium.error import DependencyNotInstalled
 
 from tiltyard.core import seeds
 from tiltyard.core.errors import BadInput, install_line, wrap_user_errors
+from tiltyard.core.options import option
 from tiltyard.core.payloads import Array, Weights
 from tiltyard.envs.batch import EnvironmentRaised
 from tiltyard.envs.probe import Environment
@@ -43,7 +44,9 @@ def write_video(
 ) -> None:
     """Write a frame of each scene that `play` yields."""
     if path.suffix.lower() not in SUFFIXES or not path.parent.is_dir() or path.is_dir():
-        raise BadInput("--video takes a .gif, .webp or .mp4 file in a folder that exists.")
+        raise BadInput(
+            f"{option('video')} takes a .gif, .webp or .mp4 file in a folder that exists."
+        )
     write = _write_film if path.suffix.lower() == ".mp4" else _write_picture
     with wrap_user_errors("environment"):
         try:
@@ -56,10 +59,10 @@ def write_video(
             cause = error.__cause__ if isinstance(error, EnvironmentRaised) else error
             if isinstance(cause, ImportError | DependencyNotInstalled):
                 raise BadInput(
-                    f"--video needs a package that is missing ({cause}). {install_line('video')}"
+                    f"A video needs a package that is missing ({cause}). {install_line('video')}"
                 ) from None
             if isinstance(cause, TypeError) and "render_mode" in str(cause):
-                raise BadInput(f"--video needs {config.env.id} to take a render_mode.") from None
+                raise BadInput(f"A video needs {config.env.id} to take a render_mode.") from None
             raise
 
 
@@ -81,7 +84,7 @@ def _first_episode(
 def _in_colour(frame: Any, name: str) -> Array:
     """Return a frame as RGB bytes. It may be grey, or hold floats up to 1."""
     if np.ndim(frame) not in (2, 3) or (frame := np.atleast_3d(frame)).shape[2] not in (1, 3, 4):
-        raise BadInput(f"--video needs {name} to render an rgb_array.")
+        raise BadInput(f"A video needs {name} to render an rgb_array.")
     if frame.dtype.kind == "f" and frame.max() <= 1:
         frame = np.rint(frame * 255)
     return np.array(np.broadcast_to(frame[..., :3], (*frame.shape[:2], 3)), np.uint8, order="C")

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from tiltyard.actors.evaluator import EVAL_METRICS, Evaluation
 from tiltyard.core.errors import BadInput, require_extra
+from tiltyard.core.options import option
 from tiltyard.core.payloads import Broadcast, Weights
 from tiltyard.envs.probe import Environment
 from tiltyard.envs.source import EnvSource
@@ -43,6 +44,7 @@ from tiltyard.workloads.control.plan import (
     enable_normalisers,
     evaluator_role,
     find_environment,
+    with_evaluation,
 )
 from tiltyard.workloads.control.video import record_episode
 from tiltyard.workloads.estimate import PROCESS_BYTES, Demand, Estimate, Host, TrainingEstimate
@@ -63,6 +65,7 @@ class ControlWorkload(Workload[ControlRunT]):
         start, source = self._find_start(resumed)
         environment = find_environment(self.config, start, source, self._prepare_source)
         config = self.config if resumed else with_contest_keys(self.config, environment)
+        environment = with_evaluation(config, environment, self._prepare_source)
         if needs_lineup(config, environment, resumed):
             return plan_lineup(config, environment, start, source, machine, resumed)
         return ControlPlan.make(config, environment, start, source, machine, resumed=resumed)
@@ -72,7 +75,7 @@ class ControlWorkload(Workload[ControlRunT]):
 
     def one_policy(self, run: StoredRun, name: str | None) -> tuple[Workload[Any], StoredRun]:
         saved = run.checkpoint
-        chosen = choose_policy(saved, name, run.source, "--policy NAME, or in Python policy=NAME")
+        chosen = choose_policy(saved, name, run.source, option(policy="NAME"))
         if "policies" not in saved.spaces:
             return self, run
         alone = select_policy(replace(saved, config=self.config.to_values()), chosen)
@@ -91,7 +94,8 @@ class ControlWorkload(Workload[ControlRunT]):
     def _prepare_evaluation(
         self, run: StoredRun, options: EvaluateOptions, recording: ExitStack
     ) -> tuple[Role, Weights]:
-        config, saved, baseline = self.config, run.checkpoint, options.baseline
+        config = self.config.for_evaluation(run.overrides)
+        saved, baseline = run.checkpoint, options.baseline
         if options.untouched:
             raise BadInput("Only a language model has an untouched checkpoint. Give best or last.")
         if config.env.id == rllib.NO_ENV:
@@ -122,12 +126,14 @@ class ControlWorkload(Workload[ControlRunT]):
         if options.format == "huggingface":
             raise BadInput(
                 f"{run.source} is a {self.config.policy.name} run. Only language models are "
-                "written for Hugging Face: give --format rllib, onnx or ml-agents."
+                f"written for Hugging Face: give {option(format='onnx')}, ml-agents or rllib."
             )
         if options.merge:
-            raise BadInput("--merge is for a language model's adapter.")
+            raise BadInput(f"{option(merge=True)} is for a language model's adapter.")
         if options.key is not None:
-            raise BadInput("--key signs a bundle, which is a monster's with --format onnx.")
+            raise BadInput(
+                f"{option('key')} signs a bundle, which is a monster's in the format onnx."
+            )
         mode = load_eval_mode(self.config, run.checkpoint, run.source)
         if options.format == "rllib":
             return rllib.export_module(mode, folder)
@@ -154,6 +160,7 @@ class ControlWorkload(Workload[ControlRunT]):
         start, source = self._find_start(None) if reads_init else (None, "")
         environment = find_environment(self.config, start, source, self._prepare_source)
         config = with_contest_keys(self.config, environment)
+        environment = with_evaluation(config, environment, self._prepare_source)
         if needs_lineup(config, environment, None):
             on_cpu = config.changed("learner", device="cpu")
             plan = plan_lineup(on_cpu, environment, start, source, Machine(is_elsewhere=True), None)
@@ -165,7 +172,7 @@ class ControlWorkload(Workload[ControlRunT]):
             check_weights(network, start.weights, source)
         return ControlEstimate(
             config=config,
-            metrics=[*EVAL_METRICS, *environment.metric_names],
+            metrics=[*EVAL_METRICS, *environment.evaluated.metric_names],
             array_bytes=sum(array_bytes(config, environment).values()),
         )
 

@@ -3,9 +3,11 @@
 A name with dots is the end of one of verl's paths. The longest name that ends a key counts.
 """
 
+import re
 from collections.abc import Iterator, Mapping
 
 from tiltyard.core.errors import BadInput
+from tiltyard.core.options import option
 
 # Ours, and their names for it
 _COUNTERPARTS = {
@@ -148,4 +150,5 @@ def _answers(key: str, value: object) -> Iterator[str]:
     if lines := [line for name, item in below for line in _answers(f"{key}.{name}", item)]:
         yield from lines
     elif name := next((ending for ending in endings if ending in ANSWERS), None):
-        yield f"Unknown key {key}. {ANSWERS[name]}"
+        answer = re.sub(r"(?<=^Here that is )--(\w+)", lambda flag: option(flag[1]), ANSWERS[name])
+        yield f"Unknown key {key}. {answer}"

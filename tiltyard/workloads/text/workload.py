@@ -11,6 +11,7 @@ from typing import Any, Self, TypeVar
 from tiltyard.actors.evaluator import EVAL_METRICS, Evaluation
 from tiltyard.actors.text import TextEvaluator, metric_names
 from tiltyard.core.errors import BadInput
+from tiltyard.core.options import option
 from tiltyard.core.payloads import Broadcast, Weights
 from tiltyard.core.references import is_reference, resolve
 from tiltyard.export.hugging_face import write_model
@@ -66,6 +67,7 @@ class TextWorkload(Workload[TextRunT]):
 
     config_type: Any = TextRun
     has_epochs = True
+    export_format = "huggingface"
     default_keys = staticmethod(inherited_keys)
 
     def plan(self, resumed: Checkpoint | None, machine: Machine) -> TextPlan:
@@ -77,7 +79,7 @@ class TextWorkload(Workload[TextRunT]):
 
     def evaluate(self, run: StoredRun, options: EvaluateOptions) -> Evaluation:
         if options.baseline:
-            raise BadInput("A language model's baseline is --checkpoint untouched.")
+            raise BadInput(f"A language model's baseline is {option(checkpoint='untouched')}.")
         if options.record is not None:
             raise BadInput("Only the steps of a control policy can be recorded as demonstrations.")
         if options.video is not None:
@@ -96,8 +98,8 @@ class TextWorkload(Workload[TextRunT]):
     def export(self, run: StoredRun, folder: Path, options: ExportOptions) -> None:
         if options.format != "huggingface":
             raise BadInput(
-                f"{run.source} is a language model, and --format {options.format} is for control "
-                "policies."
+                f"{run.source} is a language model, and {option(format=options.format)} is for "
+                "control policies."
             )
         config = self.config
         if "policy.dtype" not in run.overrides:  # bfloat16 would round small changes away.
