@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from tiltyard.core.schedules import NonNegative as NonNegative
     from tiltyard.core.schedules import Probability as Probability
     from tiltyard.core.spaces import Spaces as Spaces
+    from tiltyard.loop.callbacks import Callback as Callback
+    from tiltyard.loop.callbacks import Run as Run
     from tiltyard.monsters.game.interface import Game as Game
     from tiltyard.monsters.game.interface import GameState as GameState
     from tiltyard.monsters.pipeline.families import Families as Families
@@ -59,6 +61,8 @@ _PUBLIC = (
     "tiltyard.core.schedules:NonNegative",
     "tiltyard.core.schedules:Probability",
     "tiltyard.core.spaces:Spaces",
+    "tiltyard.loop.callbacks:Callback",
+    "tiltyard.loop.callbacks:Run",
     "tiltyard.monsters.game.interface:Game",
     "tiltyard.monsters.game.interface:GameState",
     "tiltyard.monsters.pipeline.families:Families",
