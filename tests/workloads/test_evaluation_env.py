@@ -16,8 +16,8 @@ ONCE = {"stop.updates": 1}
 CUT_AT_2 = [{"TimeLimit": {"max_episode_steps": 2}}]
 
 
-class Renamed(Nim):
-    possible_agents = ("First", "Second", "Third")
+class Swapped(Nim):
+    possible_agents = ("Second", "First")
 
 
 class Doubled(Counting):
@@ -105,5 +105,5 @@ def test_a_game_of_turns_takes_other_arguments_and_totals_each_agents_infos(run)
     (row,) = rows(train(run, keys))
     assert (row["train/info/pile/sum"], row["eval/mean_length"] > 1) == (1, True)
     assert row["eval/info/pile/sum"] in (4, 6, 8)  # It is 4 for each move of two games.
-    with pytest.raises(BadInput, match="Renamed has other agents"):
-        make_plan(game | {"eval.env.id": Renamed})
+    with pytest.raises(BadInput, match="Swapped has other agents"):
+        make_plan(game | {"eval.env.id": Swapped})
