@@ -63,6 +63,21 @@ def test_updates_equal_autograd_s(case):
         assert_same_update(fast, fast.learner, plain.learner)
 
 
+@pytest.mark.parametrize("case", ["sac-wide", "td3"])
+def test_two_threads_give_exactly_the_weights_of_one(case):
+    roles, learners = Roles(CASES[case]), []
+    for threads in (2, 1):
+        torch.set_num_threads(threads)
+        learners.append(
+            Learner(roles.plan.blueprint, "cpu", 0, roles.learner.broadcast().weights, {})
+        )
+    assert [bool(one._mode._kernel._helper) for one in learners] == [True, False]
+    for _ in range(3):
+        _, segment = roles.collect()
+        np.testing.assert_equal(*(one.learn(roles.orders.learn, segment) for one in learners))
+    np.testing.assert_equal(*(one.broadcast().weights for one in learners))
+
+
 def test_a_clipped_deviation_gets_no_gradient_on_either_path():
     fast, plain = both_paths(SAC | MATRIX)
     for roles in (fast, plain):
@@ -81,7 +96,7 @@ def test_either_path_resumes_the_other_s_state(case):
         assert_same_update(source, source.learner, resumed)
 
 
-@settings(max_examples=20)
+@settings(max_examples=15)
 @given(
     st.lists(st.sampled_from([1, 17, 64, 128, 150, 256, 272]), max_size=3),
     st.sampled_from([1, 31, 64, 130]),

@@ -158,8 +158,8 @@ class TwinCriticLearn(LearnMode[_Config, _Network]):
         self._kernel = None
         self._optimisers: tuple[Any, Any]  # the critics' and the actor's
         if is_alone and self.device == "cpu" and network.compiled:
-            rows = self.config.minibatch
-            self._kernel = TwinCriticKernel(network, self.targets, rows, self.variant())
+            rows, threads = self.config.minibatch, torch.get_num_threads()
+            self._kernel = TwinCriticKernel(network, self.targets, rows, self.variant(), threads)
             self._optimisers = self._kernel.critic_optimiser, self._kernel.actor_optimiser
             return
         graphed = is_alone and self.device == "cuda"

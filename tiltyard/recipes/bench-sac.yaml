@@ -12,6 +12,8 @@ collect:
   actors: 1
   steps: 50
   max_lag: 1
+learner:
+  threads: 2
 eval:
   every: 200
   episodes: 1
