@@ -1,7 +1,4 @@
-"""`make scores` for SAC on HalfCheetah-v5: beside Stable-Baselines3, and for a million steps.
-
-Name `short` or `long` to run only that part. The first needs the peers' environment.
-"""
+"""`make scores` for SAC on HalfCheetah-v5: beside Stable-Baselines3, and for a million steps."""
 
 import json
 import subprocess
@@ -17,8 +14,7 @@ from benchmarks.scores import SEEDS, run_tiltyard, trained
 from benchmarks.workloads import EVALUATION_EPISODES, ROOT, Stop
 
 RECIPE = "halfcheetah-sac"
-SHORT_STEPS = 100_000
-AS_SB3 = f"stop.steps={SHORT_STEPS}", "policy.warmup_steps=100"  # The rest is the recipe's own.
+SHORT_STEPS, LONG_STEPS = 100_000, 1_000_000
 CLEANRL = 9635  # in training, at a million steps
 EPISODE_STEPS = 1000  # Every episode of HalfCheetah is this long.
 LAST_EPISODES = 10
@@ -81,22 +77,23 @@ def compare(ours: list[Score], theirs: list[Score]) -> bool:
     return holds
 
 
-def short() -> bool:
-    ours = [score_of_ours(trained(RECIPE, s, *AS_SB3, name="short sac")[0], s) for s in SEEDS]
-    return compare(ours, [score_of_sb3(_train_sb3(seed)) for seed in SEEDS])
-
-
-def long() -> bool:
-    score = score_of_ours(trained(RECIPE, 0)[0], 0)
+def _go_on(run: Path) -> bool:
+    """Resume seed 0 to a million steps, and return whether it comes close enough to CleanRL."""
+    output.progress(f"{RECIPE}, seed 0, to {LONG_STEPS:,} steps")
+    run_tiltyard("train", RECIPE, "seed=0", f"stop.steps={LONG_STEPS}", f"--out={run}", "--resume")
+    score = score_of_ours(run, 0)
     holds = score.in_training >= (1 - TOLERANCE) * CLEANRL
     ours = "Tiltyard", "0", *score.cells(), "yes" if holds else "NO"
     output.show("SAC at a million steps", HEADERS, [ours, ("CleanRL", "", f"{CLEANRL:,}", "", "")])
     return holds
 
 
-PARTS = {"short": short, "long": long}
+def main() -> int:
+    runs = [trained(RECIPE, seed, f"stop.steps={SHORT_STEPS}")[0] for seed in SEEDS]
+    ours = [score_of_ours(run, seed) for run, seed in zip(runs, SEEDS, strict=True)]
+    is_no_worse = compare(ours, [score_of_sb3(_train_sb3(seed)) for seed in SEEDS])
+    return 0 if _go_on(runs[0]) and is_no_worse else 1
+
 
 if __name__ == "__main__":
-    if not set(names := sys.argv[1:] or PARTS) <= set(PARTS):
-        sys.exit(f"The parts are {' and '.join(PARTS)}.")
-    sys.exit(1 if [name for name in names if not PARTS[name]()] else 0)
+    sys.exit(main())

@@ -118,8 +118,8 @@ def test_it_learns_and_init_goes_on_with_the_critics(tmp_path, name):
 
     second = train(tmp_path / "second", keys | {"init": first, "stop.updates": 2}, name).path
     assert column(second, "train/mean_return")[0] > 9  # Random actions would get about 3.
-    values = [column(run, "train/mean_q")[-1] for run in (first, second)]
-    assert values[1] == pytest.approx(values[0], rel=0.1)
+    assert column(second, "train/gradient_steps")[-1] == 40 * 32
+    assert tiltyard.load(second).value(seen) == pytest.approx(10, abs=1.5)
 
 
 @both

@@ -1,10 +1,10 @@
-# SAC runs in HalfCheetah-v5. It needs the mujoco extra.
+# SAC runs in HalfCheetah-v5, at Stable-Baselines3's settings. It needs the mujoco extra.
 extend: sac
 env:
   id: HalfCheetah-v5
 policy:
   normalise_observations: false
-  warmup_steps: 5000
+  warmup_steps: 100
 eval:
   every: 500
   episodes: 5

@@ -237,6 +237,8 @@ def _inherit_model(
     _refuse_other_activation(before, own, init.name)
     shared = before.keys() & policy_config_type({"policy": policy}).key_names()
     inherited = {name: before[name] for name in MODEL_KEYS if name in shared}
+    if before.get("name") in ("sac", "td3") and "normalise_rewards" in shared:
+        inherited["normalise_rewards"] = before["normalise_rewards"]  # It is the critics' unit.
     if not (model := before.get("model")):
         return inherited
     arguments = {"model_kwargs": before["model_kwargs"]}

@@ -1,4 +1,4 @@
-"""The control workload: PPO, DQN or a user's own policy in an environment."""
+"""The control workload: a shipped policy or a user's own in an environment."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -154,6 +154,9 @@ class ControlWorkload(Workload[ControlRunT]):
             unused |= dict.fromkeys(("memory", "sequence"), "it is for policy.model=lstm")
         if policy.name == "dqn" and getattr(policy, "target_tau", None):
             unused["target_every"] = "policy.target_tau updates the target at every gradient step"
+        if policy.name == "sac" and getattr(policy, "entropy_coef", None) != "auto":
+            learning = "it is for policy.entropy_coef=auto"
+            unused |= dict.fromkeys(("initial_entropy_coef", "target_entropy"), learning)
         return unused
 
     def estimate(self, earlier: Sequence[Estimate], *, reads_init: bool) -> "ControlEstimate":
