@@ -135,3 +135,8 @@ def test_the_command_says_what_it_wrote_and_refuses_a_language_model(run, tmp_pa
     assert "Wrote model.onnx" in said
     with pytest.raises(tiltyard.BadInput, match="is for control policies"):
         tiltyard.export_model(train_text(tmp_path / "text", "sft"), tmp_path / "no", format="onnx")
+
+
+def test_a_control_run_is_exported_as_onnx_by_default(run, tmp_path):
+    exported = tiltyard.export_model(train(run, {"stop.updates": 1}), tmp_path / "model")
+    assert [path.name for path in exported.iterdir()] == ["model.onnx"]
