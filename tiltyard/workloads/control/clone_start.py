@@ -1,7 +1,8 @@
 """How `init` starts PPO, SAC or TD3 from a clone, which has an actor and no critic.
 
 The new actor plays as the clone does. It explores only a little, and holds still until its critic
-has learned what that play is worth.
+has learned what that play is worth. An off-policy actor is then let go by degrees, because its
+critics are wrong about every action that has not been tried.
 """
 
 import math
@@ -23,9 +24,13 @@ from tiltyard.runs.checkpoints import Checkpoint
 from tiltyard.workloads.control import rllib
 
 # A run that starts from a clone has these `policy.*` keys, unless the user gives others.
-PPO_KEYS = {"critic_warmup": 4, "initial_std": 0.3, "entropy_coef": 0.0, "lr": 1e-4}
-OFF_POLICY_KEYS = {"initial_entropy_coef": 0.01}
-CRITIC_STEPS = 2000  # SAC's and TD3's critics take so many gradient steps before the actor does.
+PPO_KEYS = {"critic_warmup": 4, "initial_std": 0.5, "entropy_coef": 0.0, "lr": 5e-5}
+OFF_POLICY_KEYS = {
+    "initial_entropy_coef": 0.01,
+    # The pull fades by ratios, since the actor strays in inverse proportion to it.
+    "bc_coef": {"start": 10.0, "end": 0.002, "steps": 50_000, "shape": "exponential"},
+}
+CRITIC_STEPS = 4000  # SAC's and TD3's critics take so many gradient steps before the actor does.
 _SQUASHED_STD = 0.3
 # The observations' statistics count for so many steps, since a shift in them changes the actions.
 _SETTLED_COUNT = 1e7

@@ -21,6 +21,7 @@ from tiltyard.runs.checkpoints import Checkpoint
 from tiltyard.workloads.base import InitRun, Machine
 from tiltyard.workloads.control.clone_start import new_network
 from tiltyard.workloads.control.config import ControlRun, default_policy_keys
+from tiltyard.workloads.control.multi_agent import MultiAgentPlan
 from tiltyard.workloads.control.plan import ControlPlan
 from tiltyard.workloads.control.workload import ControlEstimate, ControlWorkload
 from tiltyard.workloads.estimate import Estimate
@@ -97,6 +98,11 @@ class ImitationWorkload(ControlWorkload[ImitationRun]):
         if not self.config.demonstrations:
             raise BadInput(_MISSING)
         plan = super().plan(resumed, machine)
+        if isinstance(plan, MultiAgentPlan):
+            raise BadInput(
+                f"bc trains one policy for every agent, and {plan.subject} is played here with "
+                "turns, opponents or several policies."
+            )
         store, origin = self._read(plan.config, plan.environment.spaces)
         trained, held = store.split(self._policy.eval_share, self.config.seed)
         held_episodes = len(np.unique(store.episodes[held]))
