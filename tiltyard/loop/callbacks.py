@@ -186,7 +186,7 @@ def find_callbacks(given: object) -> list[Callback | type[Callback]]:
     """Import the callbacks that are given as `module:Class`, and refuse what is no callback."""
     found: list[Callback | type[Callback]] = []
     for item in given if isinstance(given, list | tuple) else [given] * (given is not None):
-        thing = resolve(item, "callbacks") if isinstance(item, str) else item
+        thing: Any = resolve(item, "callbacks") if isinstance(item, str) else item
         if not issubclass(thing if isinstance(thing, type) else type(thing), Callback):
             name = item if isinstance(item, str) else getattr(item, "__name__", reprlib.repr(item))
             raise BadInput(

@@ -273,7 +273,8 @@ class Recorder:
 
     def _checkpoint(self, counters: Counters, weights: Weights, **rest: Any) -> Checkpoint:
         # Whoever opens the weights runs none of these, and so should not be asked to approve them.
-        config = self._plan.config.to_values() | {key: [] for key in OBSERVER_KEYS}
+        config = self._plan.config.to_values()
+        config.update((key, []) for key in OBSERVER_KEYS)
         spaces, weights = self._plan.spaces, {**weights, **self._plan.kept_weights}
         return Checkpoint(counters.updates, counters.steps, config, spaces, weights, **rest)
 

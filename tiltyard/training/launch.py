@@ -157,7 +157,7 @@ def _plan(
     return site.plan(workload, resumed), resolved, resumed
 
 
-def _setting_ranges(plan: Plan) -> dict[str, list[float]]:
+def _setting_ranges(plan: Plan) -> dict[str, list[float | None]]:
     policy = plan.config.policy
     ranges = {name: policy.range_of(name) for name in policy_of(policy).settings()}
     return {name: [allowed.low, allowed.high] for name, allowed in ranges.items() if allowed}
