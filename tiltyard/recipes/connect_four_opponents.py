@@ -7,7 +7,7 @@ import numpy as np
 from tiltyard.core.payloads import Array
 
 ROWS, COLUMNS = 6, 7
-_LINES = np.array(
+LINES = np.array(
     [
         [(row + step * down) * COLUMNS + column + step * right for step in range(4)]
         for down, right in ((0, 1), (1, 0), (1, 1), (1, -1))
@@ -24,7 +24,7 @@ def look_ahead(observation: Mapping[str, Array], rng: np.random.Generator) -> in
     columns = np.flatnonzero(observation["action_mask"])
     landings = (ROWS - 1 - board.sum((0, 2))[columns]) * COLUMNS + columns
     for pieces in board.reshape(-1, 2).T:
-        threats = _LINES[pieces[_LINES].sum(1) == 3]
+        threats = LINES[pieces[LINES].sum(1) == 3]
         if len(urgent := columns[(landings[:, None] == threats.ravel()).any(1)]):
             return int(rng.choice(urgent))
     return int(rng.choice(columns))
