@@ -109,6 +109,14 @@ def test_a_turn_based_game_needs_no_key_and_is_scored_against_random_play(champi
     assert (len(steps["reward"]), sum(steps["terminated"]), sum(steps["reward"])) == (60, 40, 0)
 
 
+def test_a_clone_of_a_turn_based_run_is_scored_against_random_play_too(champion, run):
+    keys = {"demonstrations": champion, "policy.teacher_episodes": 40, "stop.updates": 1}
+    tiltyard.train("bc", keys | {"eval.episodes": 20}, out=run, local=True, quiet=True)
+    last = rows(run)[-1]
+    assert last["eval/success_rate"] + last["eval/loss_rate"] == 1
+    assert "train/elo" not in last
+
+
 def test_a_draw_is_no_win(champion):
     scores = tiltyard.evaluate(champion, {"env.kwargs.prizes": [0, 0]}).details
     assert (scores["success_rate"], scores["draw_rate"]) == (0, 1)

@@ -64,7 +64,8 @@ def with_contest_keys(config: ControlRun, environment: Environment) -> ControlRu
     if enabled is None and config.self_play.model_fields_set - {"enabled"}:
         enabled = True
     may_choose = "opponent" not in given and not config.has_fixed_agents
-    is_open = enabled is None and not config.agents
+    plays = config.policy.workload == "control"  # One that imitates has no use for a pool.
+    is_open = enabled is None and plays and not config.agents
     if not (may_choose or is_open or (config.eval.opponent and "episodes" not in given)):
         return config.changed("self_play", enabled=enabled)
     index = config.evaluation_envs.stop

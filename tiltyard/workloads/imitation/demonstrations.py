@@ -65,10 +65,12 @@ class Teacher:
         """Record it in the environment of `config`, on other seeds than that run's evaluation."""
         start_up.report(f"Recording {episodes:,} episodes of {self._name}")
         own = config.to_values()
+        theirs = self._config["eval"]
+        games = {key: theirs[key] for key in ("opponent", "opening") if key in theirs}
         values = self._config | {
             "seed": int(seeds.generator(config.seed, "demonstrations").integers(2**62)),
             "env": own["env"],
-            "eval": {"episodes": episodes, "max_steps": config.eval.max_steps},
+            "eval": games | {"episodes": episodes, "max_steps": config.eval.max_steps},
         }
         scratch, run = ScratchFolder(), StoredRun(self._name, self._saved, {})
         options = EvaluateOptions(record=scratch.path / "teacher.parquet")

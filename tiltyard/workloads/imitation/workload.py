@@ -1,7 +1,7 @@
 """The imitation workload: a control run whose steps come from demonstrations."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any, Self
 
@@ -21,6 +21,7 @@ from tiltyard.runs.checkpoints import Checkpoint
 from tiltyard.workloads.base import InitRun, Machine
 from tiltyard.workloads.control.clone_start import new_network
 from tiltyard.workloads.control.config import ControlRun, default_policy_keys
+from tiltyard.workloads.control.multi_agent import MultiAgentPlan
 from tiltyard.workloads.control.multi_agent import MultiAgentPlan
 from tiltyard.workloads.control.plan import ControlPlan
 from tiltyard.workloads.control.workload import ControlEstimate, ControlWorkload
@@ -56,6 +57,7 @@ class ImitationPlan(ControlPlan):
     store: ExampleStore
     trained_steps: Array
     held_out: Examples
+    playing: Role  # This is the evaluator that a control run would have.
 
     health_checks = {}  # noqa: RUF012 - it is a class variable of the base
     stall_advice = "A smaller collect.steps gives updates sooner."
@@ -70,7 +72,7 @@ class ImitationPlan(ControlPlan):
         return Role("collector", ExampleCollector, 0, number=index + 1, feed=feed)
 
     def evaluator(self) -> Role:
-        role = super().evaluator()
+        role = self.playing
         build = partial(ValidatingEvaluator, role.build, self.blueprint, self.held_out)
         return replace(role, build=build)
 
@@ -98,6 +100,8 @@ class ImitationWorkload(ControlWorkload[ImitationRun]):
         if not self.config.demonstrations:
             raise BadInput(_MISSING)
         plan = super().plan(resumed, machine)
+        if plan.self_play or (isinstance(plan, MultiAgentPlan) and len(plan.lineup.learners) > 1):
+            raise BadInput("bc trains one policy, and has no self_play. Keep those for a later run.")
         if isinstance(plan, MultiAgentPlan):
             raise BadInput(
                 f"bc trains one policy for every agent, and {plan.subject} is played here with "
@@ -122,9 +126,9 @@ class ImitationWorkload(ControlWorkload[ImitationRun]):
             "events": (*plan.events, ("note", summary)),
         }
         held_out = self._sample(store, held)
-        return ImitationPlan(
-            **vars(plan) | changes, store=store, trained_steps=trained, held_out=held_out
-        )
+        common = {field.name: getattr(plan, field.name) for field in fields(ControlPlan)}
+        own: dict[str, Any] = {"store": store, "trained_steps": trained, "held_out": held_out}
+        return ImitationPlan(**common | changes | own, playing=plan.evaluator())
 
     def unused_keys(self) -> dict[str, str]:
         name = self.config.demonstrations
