@@ -29,9 +29,9 @@ from tiltyard.tasks.interface import (
     Reply,
     shorten,
 )
-from tiltyard.tasks.reward_process import NoResult
+from tiltyard.tasks.reward_process import POLL_SECONDS, NoResult
 from tiltyard.tasks.tools import Tool, answer_call
-from tiltyard.tasks.workers import POLL_SECONDS, Resolver, Worker, WorkerPool
+from tiltyard.tasks.workers import Resolver, Worker, WorkerPool
 
 _SUSPECT_CALLS = 8  # If so many calls of a tool all fail, it may have a bug.
 _SUSPECT_PROBLEMS = 8  # If so many problems in a row lose every attempt, the environment is broken.

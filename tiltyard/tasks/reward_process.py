@@ -10,6 +10,7 @@ import faulthandler
 import inspect
 import math
 import os
+import pickle
 import reprlib
 import signal
 import subprocess
@@ -33,16 +34,54 @@ from tiltyard.tasks.interface import Example, Message, Messages
 from tiltyard.tasks.reward_log import RewardLog, RewardResult, TrainerState, with_verl_keys
 from tiltyard.tasks.solutions import OPEN, strip_thoughts
 
-_START_SECONDS = 600  # for the imports of the user's module, which the time limit leaves out
-_POLL_SECONDS = 0.1
+POLL_SECONDS = 0.1
+START_SECONDS = 600  # for the imports of the user's modules, which the time limit leaves out
 _GRACE_SECONDS = 5
-_SERVE = "import sys; sys.path[:] = sys.argv[2:]; import {0}; {0}.serve(int(sys.argv[1]))"
+_MAIN = "import sys; sys.path[:] = sys.argv[2:]; import {0}; {0}.{1}(int(sys.argv[1]))"
 
 _lock = threading.Lock()  # Roles in one process take turns with the loop.
 
 
 class NoResult(RunFailed):
     """A function ran past its time limit, or took its process down."""
+
+
+def start_child(
+    main: Callable[[int], None], stdin: int | None = None
+) -> tuple[Connection, subprocess.Popen[bytes]]:
+    """Run `main` in a new Python, with the descriptor of a pipe whose other end is returned."""
+    connection, child_end = Pipe()
+    program = _MAIN.format(main.__module__, main.__name__)
+    with child_end:
+        return connection, subprocess.Popen(
+            [sys.executable, "-c", program, str(child_end.fileno()), *sys.path],
+            stdin=stdin,
+            pass_fds=[child_end.fileno()],
+            start_new_session=True,  # Only the driver acts on Ctrl-C.
+        )
+
+
+def ask(
+    child: Connection, request: bytes, seconds: float, cancelled: Callable[[], bool], hint: str = ""
+) -> Any:
+    """Return the child's answer, or raise it if it is an exception.
+
+    The text of a `NoResult` is a predicate, to which the caller gives a subject.
+    """
+    try:
+        child.send_bytes(request)
+        deadline = time.monotonic() + seconds
+        while not child.poll(min(POLL_SECONDS, seconds)):
+            if cancelled():
+                raise Cancelled
+            if time.monotonic() > deadline:
+                raise NoResult(f"gave no answer in {seconds:g} s{hint}")
+        answer = child.recv()
+    except (EOFError, OSError):
+        raise NoResult("crashed the process that it ran in") from None
+    if isinstance(answer, Exception):
+        raise answer
+    return answer
 
 
 @dataclass(eq=False)
@@ -64,13 +103,16 @@ class RewardProcess:
                 return self.functions[name](*arguments)
         try:
             if self._process is None:
-                self._start(name)
-            return self._request((name, arguments, self.seconds), name, self.seconds)
-        except BaseException:
+                self._start()
+            request = pickle.dumps((name, arguments, self.seconds))
+            return ask(self._connection, request, self.seconds, self.cancelled, " (task.timeout)")
+        except BaseException as error:
             self.close()  # The child may be in the middle of that call.
+            if isinstance(error, NoResult):
+                raise NoResult(f"The {name} {error}.") from None
             raise
 
-    def _start(self, name: str) -> None:
+    def _start(self) -> None:
         try:
             functions = cloudpickle.dumps(self.functions)
         except Exception as error:
@@ -78,30 +120,8 @@ class RewardProcess:
                 f"The task's functions cannot be sent to the process that runs them: {error}. "
                 "task.timeout=null runs them in place."
             ) from None
-        self._connection, child_end = Pipe()
-        with child_end:
-            self._process = subprocess.Popen(
-                [sys.executable, "-c", _SERVE.format(__name__), str(child_end.fileno()), *sys.path],
-                pass_fds=[child_end.fileno()],
-                start_new_session=True,  # Only the driver acts on Ctrl-C.
-            )
-        self._request(functions, name, _START_SECONDS)
-
-    def _request(self, request: object, name: str, seconds: float) -> Any:
-        try:
-            self._connection.send(request)
-            deadline = time.monotonic() + seconds
-            while not self._connection.poll(_POLL_SECONDS):
-                if self.cancelled():
-                    raise Cancelled
-                if time.monotonic() > deadline:
-                    raise NoResult(f"The {name} gave no answer in {seconds:g} s (task.timeout).")
-            answer = self._connection.recv()
-        except (EOFError, OSError):
-            raise NoResult(f"The {name} crashed the process that it ran in.") from None
-        if isinstance(answer, Exception):
-            raise answer
-        return answer
+        self._connection, self._process = start_child(serve)
+        ask(self._connection, functions, START_SECONDS, self.cancelled)
 
     def close(self) -> None:
         """Kill the child. The next call starts another."""
@@ -133,7 +153,7 @@ def serve(descriptor: int) -> None:
         connection.send(result)
 
     with suppress(EOFError, OSError), open(os.devnull, "w") as nowhere:  # noqa: PTH123
-        answer("task's module", load, connection.recv())
+        answer("task's module", load, connection.recv_bytes())
         while True:
             name, arguments, seconds = connection.recv()
             # This ends a call that hangs even if its caller has been killed, and needs no GIL.

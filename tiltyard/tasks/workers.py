@@ -23,13 +23,10 @@ from typing import Any, NoReturn, Protocol
 
 import cloudpickle
 
-from tiltyard.core.errors import BadInput, Cancelled, RunFailed, wrap_user_errors
-from tiltyard.tasks.reward_process import NoResult
+from tiltyard.core.errors import BadInput, RunFailed, wrap_user_errors
+from tiltyard.tasks.reward_process import START_SECONDS, NoResult, ask, start_child
 
-POLL_SECONDS = 0.1
-_START_SECONDS = 600  # for the imports of the user's modules, which the time limit leaves out
 _GRACE_SECONDS = 5  # for an interrupted worker to close its environment
-_SERVE = "import sys; sys.path[:] = sys.argv[2:]; import {0}; {0}.serve_forks(int(sys.argv[1]))"
 
 Resolver = Callable[[Any], Any]  # It awaits the result of an async function, and passes on others.
 
@@ -126,7 +123,7 @@ class _WorkerProcess:
     def call(self, method: str, *arguments: Any, seed: int | None = None) -> Any:
         cancelled = (lambda: False) if method == "close" else self.cancelled
         request = cloudpickle.dumps((method, arguments, seed))
-        return _request(self.connection, request, self._seconds, cancelled)
+        return ask(self.connection, request, self._seconds, cancelled)
 
     def stop(self) -> None:
         """Interrupt it, let it close its host, and then kill it with all that it has started."""
@@ -149,16 +146,9 @@ class _ForkServer:
                 f"{error}. task.timeout=null runs them in threads."
             ) from None
         self._lock = threading.Lock()
-        self._connection, child_end = Pipe()
-        with child_end:
-            self._process = subprocess.Popen(
-                [sys.executable, "-c", _SERVE.format(__name__), str(child_end.fileno()), *sys.path],
-                stdin=subprocess.DEVNULL,
-                pass_fds=[child_end.fileno()],
-                start_new_session=True,  # Only the driver acts on Ctrl-C.
-            )
+        self._connection, self._process = start_child(serve_forks, subprocess.DEVNULL)
         try:
-            _request(self._connection, pickled, _START_SECONDS, cancelled)
+            ask(self._connection, pickled, START_SECONDS, cancelled)
         except BaseException as error:
             self._process.kill()
             self.close()
@@ -188,26 +178,6 @@ class _ForkServer:
     def close(self) -> None:
         self._connection.close()
         self._process.wait()
-
-
-def _request(
-    connection: Connection, request: bytes, seconds: float, cancelled: Callable[[], bool]
-) -> Any:
-    """The text of a `NoResult` is a predicate, to which the caller gives a subject."""
-    try:
-        connection.send_bytes(request)
-        deadline = time.monotonic() + seconds
-        while not connection.poll(min(POLL_SECONDS, seconds)):
-            if cancelled():
-                raise Cancelled
-            if time.monotonic() > deadline:
-                raise NoResult(f"gave no answer in {seconds:g} s")
-        answer = connection.recv()
-    except (EOFError, OSError):
-        raise NoResult("crashed the process that it ran in") from None
-    if isinstance(answer, Exception):
-        raise answer
-    return answer
 
 
 def serve_forks(descriptor: int) -> None:
