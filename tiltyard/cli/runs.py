@@ -122,6 +122,10 @@ def evaluate(
         str | None,
         typer.Option(metavar="random|script", help="Play the same episodes without the policy."),
     ] = None,
+    record: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="Write the steps to a new Parquet file, for bc."),
+    ] = None,
 ) -> None:
     """Score a run's policy."""
     with reserve_stdout(as_json):
@@ -131,8 +135,17 @@ def evaluate(
             video = str(persistent_path(video))
             Path(video).parent.mkdir(parents=True, exist_ok=True)
             print(f"Ray deletes this job's folder, so the video goes to {video}.")
+        if record and is_in_job_folder(record):
+            record = str(persistent_path(record))
+            print(f"Ray deletes this job's folder, so the steps go to {record}.")
         score = stored.evaluate(
-            run, overrides, episodes=episodes, checkpoint=checkpoint, video=video, baseline=baseline
+            run,
+            overrides,
+            episodes=episodes,
+            checkpoint=checkpoint,
+            video=video,
+            baseline=baseline,
+            record=record,
         )
     show(score.metrics(), as_json, score.summary_lines())
 

@@ -19,6 +19,7 @@ _PACKAGE = Path(__file__).parents[1]
 WORKLOAD_FOLDERS = [
     _PACKAGE / "monsters",
     _PACKAGE / "workloads/text",
+    _PACKAGE / "workloads/imitation",
     _PACKAGE / "workloads/control",
 ]
 
@@ -48,6 +49,8 @@ class Manifest:
     groups: Sequence[str] = ()  # The entries of these merge one by one with a base recipe's.
     paths: Sequence[str] = ()  # These name a file or a folder.
     not_paths: Mapping[str, str] = field(default_factory=dict)  # A value that matches is no path.
+    # A value that matches is a name, unless there is such a folder.
+    names: Mapping[str, str] = field(default_factory=dict)
     models: Sequence[str] = ()  # These name a model's folder, or else a model on the Hub.
     runs: Sequence[str] = ()  # These name another run.
     texts: Sequence[str] = ()  # A command line's value for these is taken as typed, not as YAML.

@@ -155,6 +155,7 @@ class TwinCriticLearn(LearnMode[_Config, _Network]):
         if self.has_target_actor:
             followed["actor"] = network.model
         self.targets = copy.deepcopy(followed).requires_grad_(False)
+        self._clone = FrozenActor(network, self.device) if network.actor_from else None
         self._kernel = None
         self._optimisers: tuple[Any, Any]  # the critics' and the actor's
         if is_alone and self.device == "cpu" and network.compiled:
@@ -202,6 +203,8 @@ class TwinCriticLearn(LearnMode[_Config, _Network]):
             steps += 1
             is_due = steps % self.actor_every == 0
             moves_actor = is_due and steps > actor_from
+            if self._clone and bc_coef and moves_actor:
+                batch = batch._replace(anchors=self._clone.actions(batch.features))
             errors, metrics = step(batch, Rates(lr, config.tau * is_due, bc_coef), moves_actor)
             of_critics.append(metrics)
             if moves_actor:
@@ -241,6 +244,7 @@ class TwinCriticLearn(LearnMode[_Config, _Network]):
             weights=transitions.weights,
             noise=noise,
             next_noise=next_noise,
+            anchors=transitions.actions,
         )
 
     def _plain_step(self, batch: CriticBatch, rates: Rates, moves_actor: bool) -> tuple[Any, Any]:
@@ -268,8 +272,8 @@ class TwinCriticLearn(LearnMode[_Config, _Network]):
         network.critics.requires_grad_(False)
         outputs = network(batch.features)
         losses, values, metrics = self.actor_losses(batch, outputs)
-        # This is TD3+BC's pull to the replay's actions (Fujimoto and Gu 2021, arXiv:2106.06860).
-        distances = (network.best_actions(outputs) - batch.actions).square().mean(1)
+        # The pull is weighted as TD3+BC's is (Fujimoto and Gu 2021, arXiv:2106.06860).
+        distances = (network.best_actions(outputs) - batch.anchors).square().mean(1)
         losses = losses + bc_coef * self._gather(values).abs().mean() * distances
         self._optimisers[1].step(losses.sum() / self.config.minibatch, lr)
         network.critics.requires_grad_(True)
@@ -283,7 +287,25 @@ class TwinCriticLearn(LearnMode[_Config, _Network]):
 
     def saved(self) -> Mapping[str, Stateful]:
         critics, actor = self._optimisers
-        return {"critic_optimiser": critics, "actor_optimiser": actor, "targets": self.targets}
+        parts = {"critic_optimiser": critics, "actor_optimiser": actor, "targets": self.targets}
+        return parts | ({"clone": self._clone.model} if self._clone else {})
+
+
+class FrozenActor:
+    """A copy of the actor that a run began with, whose actions have none of the replay's noise."""
+
+    def __init__(self, network: TwinCriticNetwork, device: str) -> None:
+        self.model = copy.deepcopy(network.model).requires_grad_(False)
+        self._flat = FlatNetwork(self.model) if network.compiled and device == "cpu" else None
+        self._count, self._device = network.action_count, device
+
+    def actions(self, features: Array) -> Array:
+        """Return the actions that it takes without exploring."""
+        if self._flat:
+            outputs = self._flat.outputs(self._flat.mlps[0], features)
+        else:
+            outputs = self.model(torch.tensor(features, device=self._device)).cpu().numpy()
+        return np.asarray(np.tanh(outputs[:, : self._count]))
 
 
 def _follow(target: nn.Module, online: nn.Module, tau: Tensor) -> None:

@@ -306,6 +306,8 @@ def _is_path(key: str, text: str, folder: Path) -> bool:
         return not is_url(text)
     if (pattern := declared_table("not_paths").get(key)) and re.fullmatch(pattern, text):
         return False
+    if (pattern := declared_table("names").get(key)) and re.fullmatch(pattern, text):
+        return os.path.isdir(folder / text)  # noqa: PTH112 - it never raises
     if key in _MODELS:
         # As in transformers, a folder of that name comes before the Hub's model.
         is_folder = text.lower() != "lstm" and os.path.isdir(folder / text)  # noqa: PTH112

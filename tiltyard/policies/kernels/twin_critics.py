@@ -44,6 +44,7 @@ class CriticBatch(NamedTuple):
     weights: Any
     noise: Any  # Both are standard normal, and shaped as the actions.
     next_noise: Any
+    anchors: Any = None  # `bc_coef` pulls the actor towards these actions.
 
 
 class Rates(NamedTuple):
@@ -118,7 +119,7 @@ class TwinCriticKernel:
             _Room(*(aligned_zeros(*shape) for shape in shapes)),
         )
         numbers = NO_NUMBERS
-        empty = CriticBatch(NO_ROWS, NO_ROWS, numbers, numbers, NO_ROWS, numbers, NO_ROWS, NO_ROWS)
+        empty = CriticBatch(NO_ROWS, NO_ROWS, numbers, numbers, NO_ROWS, numbers, *[NO_ROWS] * 3)
         self.step(empty, Rates(0.0, 0.0, 0.0), False)
 
     def step(self, batch: CriticBatch, rates: Rates, moves_actor: bool) -> tuple[Array, Array]:
@@ -308,7 +309,7 @@ def _set_actor_slopes(
                 outputs[row, count + action] = at_log_std / rows if is_free else 0.0
             if pull:
                 best = math.tanh(outputs[row, action])
-                slope += 2 * pull / count * (best - batch.actions[row, action]) * (1 - best * best)
+                slope += 2 * pull / count * (best - batch.anchors[row, action]) * (1 - best * best)
             outputs[row, action] = slope / rows
     metrics[_ACTOR_LOSS] -= temperature * metrics[_ENTROPY]
     metrics[_TEMPERATURE] = temperature
