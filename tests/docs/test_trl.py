@@ -41,7 +41,7 @@ def refusal(overrides, tmp_path):
 def test_each_setting_in_the_tables_is_answered_with_the_key_beside_it(tmp_path):
     assert len(SETTINGS) > 40
     for row in SETTINGS:
-        ours = names(row.cells[0])
+        ours = [name.removeprefix("--") for name in names(row.cells[0])]  # Python has no flags.
         verl = [
             re.sub(r"^(?=(model|actor|rollout)\.)", "actor_rollout_ref.", name)
             for name in names(row.cells[2])
