@@ -126,6 +126,9 @@ def evaluate(
         str | None,
         typer.Option(metavar="FILE", help="Write the steps to a new Parquet file, for bc."),
     ] = None,
+    policy: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Which policy, if the run has several.")
+    ] = None,
 ) -> None:
     """Score a run's policy."""
     with reserve_stdout(as_json):
@@ -146,6 +149,7 @@ def evaluate(
             video=video,
             baseline=baseline,
             record=record,
+            policy=policy,
         )
     show(score.metrics(), as_json, score.summary_lines())
 
