@@ -69,6 +69,13 @@ def test_an_instance_of_an_id_keeps_its_goal_and_its_time_limit():
     assert (plan.goal, plan.config.eval.step_limit(plan.environment)) == (475, 20_000)
 
 
+def test_an_instance_that_has_rendered_is_copied_without_its_window(monkeypatch):
+    monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
+    (env := gymnasium.make("CartPole-v1", render_mode="rgb_array")).reset()
+    picture = env.render()
+    np.testing.assert_equal(Copier(env)(0).render(), picture)
+
+
 def test_the_members_of_a_sync_vector_are_copied_in_turn():
     vector = gymnasium.vector.SyncVectorEnv([lambda: Counting(2), lambda: Counting(5)])
     batch = make_plan({"env.id": vector}).environment.open(3, 1)

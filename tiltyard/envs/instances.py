@@ -69,8 +69,10 @@ class _Snapshot:
     """
 
     def __init__(self, env: Any) -> None:
-        pickler = _Pickler(buffer := io.BytesIO())
-        self._name = type(getattr(env, "unwrapped", env)).__name__
+        kind = type(getattr(env, "unwrapped", env))
+        self._name, buffer = kind.__name__, io.BytesIO()
+        # Gymnasium's own environments make their windows and pictures again when they render.
+        pickler = _Pickler(buffer, drops_pygame=kind.__module__.startswith("gymnasium."))
         try:
             pickler.dump(env)
         except Exception as error:  # A `__getstate__` may raise anything.
@@ -92,8 +94,9 @@ class _Snapshot:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, file: io.BytesIO) -> None:
+    def __init__(self, file: io.BytesIO, *, drops_pygame: bool) -> None:
         super().__init__(file)
+        self._drops_pygame = drops_pygame
         self.classes: list[type] = []
         self.rebuilt: set[str] = set()
 
@@ -108,6 +111,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, thing: Any) -> Any:
         if type(thing) in _GENERATORS:
             return _new_generator, (type(thing),)
+        if self._drops_pygame and type(thing).__module__.startswith("pygame."):
+            return type(None), ()
         if isinstance(thing, EzPickle):
             if any(base.__module__ == _MUJOCO for base in type(thing).__mro__):
                 # Its state can be copied whole, with any change to the masses or to gravity.

@@ -16,6 +16,7 @@ from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array
 from tiltyard.core.seeds import TRAINING_SEEDS
 from tiltyard.core.spaces.layouts import MASK_KEY
+from tiltyard.envs.instances import Copier
 from tiltyard.envs.source import BuiltIn, EnvSource
 from tiltyard.monsters.game.exploits import ExploitFile
 from tiltyard.monsters.game.match import Match, MatchConfig, restore_fight, save_fight
@@ -195,6 +196,11 @@ class GameVectorEnv(GameEnvBase, VectorEnv[Array, Array, Array]):
 
 def game_class(source: EnvSource) -> type[GameEnvBase]:
     """Return the class of a game's environment, and refuse any other environment."""
+    if isinstance(source.maker, Copier):
+        raise BadInput(
+            "A run records a game's rules and files, so env.id cannot be an instance of one. "
+            "Give its id, such as tiltyard/Arena-v0, and env.kwargs."
+        )
     if not issubclass(source.built_in, GameEnvBase):
         raise BadInput(f"Rules are for a game, such as tiltyard/Arena-v0, not {source.name}.")
     return source.built_in
