@@ -23,7 +23,7 @@ lint: setup
 	$(BIN)/lint-imports
 
 scores: setup .venv-peers/.installed  ## The shipped recipes on three seeds each
-	missed=0; for part in scores published sac pixels self_play racing arena monster families teachers shipping red_team text_scores \
+	missed=0; for part in scores published sac pixels self_play demonstrations racing arena monster families teachers shipping red_team text_scores \
 		thinking pretrained distillation rewards sampling_server lore_reading lore_search; do \
 		$(BIN)/python -m benchmarks.$$part || missed=1; done; exit $$missed
 
@@ -53,7 +53,7 @@ clean:  ## Forget compiled kernels and build products
 # pygame, from an earlier set-up, shares its folder with pygame-ce. EnvPool comes without its 450 MB of robots.
 .venv/.extras: .venv/.core
 	! $(BIN)/python -m pip show --quiet pygame 2>/dev/null || $(BIN)/python -m pip uninstall --yes pygame pygame-ce
-	$(PIP) --editable '.[atari,box2d,dev,minatar,minigrid,mlflow,mujoco,onnx,pettingzoo,postgres,quantize,serve,text,video,wandb]'
+	$(PIP) --editable '.[atari,box2d,dev,minari,minatar,minigrid,mlflow,mujoco,onnx,pettingzoo,postgres,quantize,serve,text,video,wandb]'
 	$(PIP) --no-deps envpool envpool-assets dm-env optree
 	$(BIN)/python -m tests.fetch_models
 	touch $@

@@ -6,8 +6,9 @@ import pandas as pd
 from gymnasium import spaces
 
 import tiltyard
-from tests.running import make_plan
+from tests.running import ROOT, make_plan
 
+RECORDING = ROOT / "tests/fixtures/demonstrations-1/cartpole.parquet"
 QUICK = {"policy.hidden": [16], "env.count": 2, "collect.steps": 128, "eval.episodes": 2}
 QUICK |= {"eval.max_steps": 20, "stop.updates": 2, "stop.steps": None}
 

@@ -25,6 +25,7 @@ from tiltyard.monsters.pipeline.generate import GenerateRun
 from tiltyard.monsters.pipeline.planner_stages import CurateRun
 from tiltyard.policies.lm.config import TextConfig
 from tiltyard.workloads.control.config import ControlRun
+from tiltyard.workloads.imitation.workload import ImitationRun
 from tiltyard.workloads.text.config import TextRun
 
 # A section that no run holds is written under its name, as `RedTeamConfig` is under `redteam.`.
@@ -121,7 +122,7 @@ def scopes():
         is_text = issubclass(policy.config_type, TextConfig)
         pages = [f"algorithms/{name}.md", *["algorithms/rlvr.md"] * (name == "srl")]
         pages += ["algorithms/sac.md"] * (name == "td3")
-        keys = defaults(TextRun if is_text else ControlRun)
+        keys = defaults(TextRun if is_text else ImitationRun if name == "bc" else ControlRun)
         keys = {key: value for key, value in keys.items() if not key.startswith("policy.")}
         keys |= defaults(policy.config_type, "policy.")
         settings = {f"policy.{one}" for one in policy.settings()}

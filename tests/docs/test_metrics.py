@@ -7,6 +7,7 @@ import pytest
 from tests.docs.manual import differences, rows_under
 from tests.docs.policies import POLICIES
 from tests.running import rows, train, train_text
+from tests.toy_demonstrations import RECORDING, clone
 from tests.toy_monsters import train_monster
 from tiltyard.learner.health import CONTROL_CHECKS, MAX_LOG_PROB_GAP, TEXT_CHECKS
 from tiltyard.policies.lm.config import TextConfig
@@ -37,6 +38,8 @@ def logged_by(policy, run):
             train(run, keys | {"env.id": "Pendulum-v1"}, policy)
         case _ if POLICIES[policy].config_type.workload == "control":
             train(run, keys, policy)
+        case "bc":
+            clone(run, RECORDING, keys)
         case "distil":
             keys |= {"stages": ["generate", "curate", "sft", "distil"], "generate.practice": 0}
             train_monster(run, keys)

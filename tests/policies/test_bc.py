@@ -1,19 +1,43 @@
 import math
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
+from gymnasium import spaces
 
 import tiltyard
 from tests.running import column, rows, told, train, untimed
-from tests.toy_demonstrations import QUICK, Follow, cartpole_table, clone, follow_table, written
+from tests.toy_demonstrations import (
+    QUICK,
+    RECORDING,
+    Follow,
+    cartpole_table,
+    clone,
+    follow_table,
+    written,
+)
 from tiltyard.policies.bc import action_errors, choice_losses
+from tiltyard.policies.networks.models import ActorCritic
 from tiltyard.runs.folder import RunFolder
 from tiltyard.workloads.control import clone_start
 
 FOLLOW = {"env.id": Follow, "eval.episodes": 4}
 SHOWN = np.linspace(-1, 1, 21, dtype=np.float32)[:, None]
 LOCAL = {"local": True, "quiet": True}
+
+
+class Lamp(Follow):
+    """Shows its number as the brightness of a picture."""
+
+    observation_space = spaces.Box(0, 255, (6, 6, 1), np.uint8)
+
+    def show(self):
+        return np.full((6, 6, 1), 127 * (super().show() + 1), np.uint8)
+
+
+def own_model(layouts):
+    return ActorCritic(layouts.observation.size, (4,), layouts.action.size, "tanh")
 
 
 def actions_of(run, checkpoint="last"):
@@ -91,6 +115,19 @@ def test_ppo_plays_as_the_clone_until_its_critic_has_warmed_up(cloned, run):
     assert np.abs(actions_of(run) - actions_of(cloned)).max() > 1e-3
 
 
+@pytest.mark.parametrize("model", [None, own_model])
+def test_the_warm_up_moves_neither_shared_convolutions_nor_a_users_actor(model, tmp_path):
+    pictures = np.arange(0, 250, 10, dtype=np.uint8).repeat(36).reshape(-1, 6, 6, 1)
+    table = follow_table(len(pictures)).assign(observation=pictures.tolist())
+    cloned = clone(
+        tmp_path / "bc", written(table, tmp_path), {"env.id": Lamp, "policy.model": model}
+    )
+    keys = {"init": cloned, "env.count": 2, "collect.steps": 8, "policy.compiled": False}
+    run = tiltyard.train("ppo", keys | {"stop.updates": 1}, out=tmp_path / "ppo", **LOCAL)
+    before, after = (tiltyard.load(each).act_batch(pictures) for each in (cloned, run))
+    np.testing.assert_allclose(after, before, atol=1e-6)
+
+
 @pytest.mark.parametrize("policy", ["sac", "td3"])
 def test_a_squashed_actor_plays_as_the_clone_from_its_first_step(cloned, run, policy):
     keys = {"init": cloned, "policy.compiled": False, "policy.warmup_steps": 40, "stop.updates": 1}
@@ -100,8 +137,19 @@ def test_a_squashed_actor_plays_as_the_clone_from_its_first_step(cloned, run, po
     assert rows(run)[0]["train/mean_return"] > -10  # Random actions get about -25.
 
 
-def test_stages_hand_the_clone_on_and_only_bc_takes_the_demonstrations(run, tmp_path):
-    keys = QUICK | {"demonstrations": written(cartpole_table(), tmp_path), "env.id": "CartPole-v1"}
+def test_a_resumed_sac_is_still_pulled_towards_the_clone_and_not_towards_itself(cloned, run):
+    keys = {"init": cloned, "policy.compiled": False, "policy.warmup_steps": 0, "collect.steps": 10}
+    keys |= {"policy.minibatch": 8, "policy.lr": 0.01, "policy.bc_coef": 0, "stop.updates": 1}
+    with mock.patch.object(clone_start, "CRITIC_STEPS", 1):
+        tiltyard.train("sac", keys, out=run, **LOCAL)
+    strayed = np.abs(actions_of(run) - actions_of(cloned)).mean()
+    keys = {"policy.bc_coef": 1e4, "policy.lr": 0.003, "stop.updates": 12}
+    tiltyard.train(None, keys, out=run, resume=True, **LOCAL)
+    assert np.abs(actions_of(run) - actions_of(cloned)).mean() < strayed / 3
+
+
+def test_stages_hand_on_the_clone_and_its_environment(run):
+    keys = QUICK | {"demonstrations": RECORDING}
     recipe = {"stages": ["bc", "ppo"], "policy.compiled": False}
     tiltyard.train(recipe, keys | {"stop.updates": 1, "collect.steps": 8}, out=run, **LOCAL)
     before, after = (RunFolder(run / name).checkpoints.choose("last") for name in ("bc", "ppo"))

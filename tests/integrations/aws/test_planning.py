@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 from statelint.linter import Linter
 
 from tests.running import ROOT, SMALL, as_arguments, cli_here, status, train
+from tests.toy_demonstrations import RECORDING
 from tests.toy_games import build_mine
 from tests.toy_text import TINY
 from tiltyard.core.errors import BadInput
@@ -29,6 +30,7 @@ from tiltyard.training.keys import read_overrides
 
 LACKING = {  # what these recipes leave to their user
     ("ppo", "dqn"): {"env.id": "CartPole-v1"},
+    ("bc",): {"demonstrations": str(RECORDING)},
     ("sac", "td3"): {"env.id": "Pendulum-v1"},
     ("game", "exploiter", "harden", "retrain"): {"env.id": "tiltyard/Arena-v0"},
     ("sft", "srl", "rlvr", "dpo", "srl-rlvr", "sft-srl-rlvr", "dapo", "dr-grpo", "gspo"): TINY,

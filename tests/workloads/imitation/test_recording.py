@@ -1,7 +1,6 @@
 """Files that `eval --record` writes, and runs as teachers."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,7 +10,7 @@ from gymnasium import spaces
 
 import tiltyard
 from tests.running import cli_here, make_plan, rows, told, toy, train
-from tests.toy_demonstrations import clone, examples_in
+from tests.toy_demonstrations import RECORDING, clone, examples_in
 from tests.toy_envs import SPACES, AnySpaces
 from tiltyard.core.payloads import Broadcast
 from tiltyard.loop.local import call_once
@@ -21,7 +20,6 @@ from tiltyard.runs.folder import RunFolder
 from tiltyard.workloads.control import recording
 from tiltyard.workloads.control.plan import evaluator_role
 
-FIXTURE = Path(__file__).parents[2] / "fixtures/demonstrations-1/cartpole.parquet"
 UNTRAINED = {"stop.updates": 1, "policy.compiled": False, "policy.epochs": 1, "collect.steps": 4}
 
 
@@ -132,10 +130,10 @@ def test_a_run_teaches_its_own_actions_on_other_seeds_than_the_evaluations(teach
 
 
 def test_a_file_of_format_1_opens(run):
-    examples, episodes = examples_in(FIXTURE)
+    examples, episodes = examples_in(RECORDING)
     assert episodes.tolist() == [0] * 4 + [1] * 4
-    np.testing.assert_array_equal(examples.actions[:, 0], pd.read_parquet(FIXTURE)["action"])
-    assert RunFolder(clone(run, FIXTURE)).read_config()["env"]["id"] == "CartPole-v1"
+    np.testing.assert_array_equal(examples.actions[:, 0], pd.read_parquet(RECORDING)["action"])
+    assert RunFolder(clone(run, RECORDING)).read_config()["env"]["id"] == "CartPole-v1"
 
 
 @pytest.mark.parametrize(
@@ -151,7 +149,7 @@ def test_a_file_of_format_1_opens(run):
 )
 def test_a_file_that_does_not_suit_is_refused_and_runs_nothing(header, keys, message, tmp_path):
     (tmp_path / "planted.py").write_text("raise SystemExit('imported')")
-    table = pq.read_table(FIXTURE)
+    table = pq.read_table(RECORDING)
     stored = json.loads(table.schema.metadata[recording.METADATA_KEY]) | header
     table = table.replace_schema_metadata({recording.METADATA_KEY: json.dumps(stored)})
     pq.write_table(table, file := tmp_path / "steps.parquet")

@@ -22,7 +22,6 @@ from tiltyard.workloads.base import InitRun, Machine
 from tiltyard.workloads.control.clone_start import new_network
 from tiltyard.workloads.control.config import ControlRun, default_policy_keys
 from tiltyard.workloads.control.multi_agent import MultiAgentPlan
-from tiltyard.workloads.control.multi_agent import MultiAgentPlan
 from tiltyard.workloads.control.plan import ControlPlan
 from tiltyard.workloads.control.workload import ControlEstimate, ControlWorkload
 from tiltyard.workloads.estimate import Estimate
@@ -101,11 +100,8 @@ class ImitationWorkload(ControlWorkload[ImitationRun]):
             raise BadInput(_MISSING)
         plan = super().plan(resumed, machine)
         if plan.self_play or (isinstance(plan, MultiAgentPlan) and len(plan.lineup.learners) > 1):
-            raise BadInput("bc trains one policy, and has no self_play. Keep those for a later run.")
-        if isinstance(plan, MultiAgentPlan):
             raise BadInput(
-                f"bc trains one policy for every agent, and {plan.subject} is played here with "
-                "turns, opponents or several policies."
+                "bc trains one policy, and has no self_play. Keep those for a later run."
             )
         store, origin = self._read(plan.config, plan.environment.spaces)
         trained, held = store.split(self._policy.eval_share, self.config.seed)
