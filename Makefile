@@ -3,12 +3,15 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 BENCH := .venv-peers/bin/python -m benchmarks
 
-.PHONY: demo setup test lint scores bench clean
+.PHONY: demo setup envpool test lint scores bench clean
 
 demo: .venv/.core  ## Train CartPole on Ray
 	$(BIN)/tiltyard train cartpole
 
-setup: .venv/.extras  ## Install all that the tests need
+setup: .venv/.extras  ## Install all that the tests need, but for EnvPool
+
+envpool: setup  ## Install EnvPool, which takes 740 MB. Its tests are skipped without it.
+	$(PIP) --editable '.[envpool]'
 
 # No thread may spin while it waits, since that takes the core from the other worker.
 test: setup  # compiled first, since the tests start hundreds of processes
@@ -50,11 +53,10 @@ clean:  ## Forget compiled kernels and build products
 	$(PIP) --editable .
 	touch $@
 
-# pygame, from an earlier set-up, shares its folder with pygame-ce. EnvPool comes without its 450 MB of robots.
+# pygame, from an earlier set-up, shares its folder with pygame-ce.
 .venv/.extras: .venv/.core
 	! $(BIN)/python -m pip show --quiet pygame 2>/dev/null || $(BIN)/python -m pip uninstall --yes pygame pygame-ce
 	$(PIP) --editable '.[atari,box2d,dev,minari,minatar,minigrid,mlflow,mujoco,onnx,pettingzoo,postgres,quantize,serve,text,video,wandb]'
-	$(PIP) --no-deps envpool envpool-assets dm-env optree
 	$(BIN)/python -m tests.fetch_models
 	touch $@
 

@@ -2,9 +2,10 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
+from PIL import Image
 
 import tiltyard
-from tests.running import column, make_plan, train
+from tests.running import cli_here, column, make_plan, train
 from tiltyard.core.spaces import ObservationLayout
 from tiltyard.core.spaces.layouts import Packing
 from tiltyard.envs.minigrid import GridObservations
@@ -118,7 +119,11 @@ def test_a_run_from_before_grids_keeps_its_network(keys, run, monkeypatch):
     tiltyard.load(run)
 
 
-def test_minatar_works_by_name_and_gets_convolutions():
-    plan = make_plan({"env.id": "MinAtar/Seaquest-v1"})
+def test_minatar_gets_convolutions_and_a_video_that_can_be_seen(run, tmp_path):
+    plan = make_plan(keys := {"env.id": "MinAtar/Seaquest-v1"})
     assert [image.depth for image in plan.environment.spaces.observation.images] == [10]
     assert not plan.notes
+    train(run, keys | BRIEF, "minatar")
+    cli_here("eval", run, "--video", film := tmp_path / "game.gif")
+    with Image.open(film) as picture:
+        assert picture.size == (320, 320)

@@ -26,6 +26,7 @@ from tiltyard.workloads.control.config import ControlRun
 
 SUFFIXES = (".gif", ".webp", ".mp4")
 MAX_FRAMES = 1000  # of a picture, since all are held in memory until they are written
+_MOST_CELLS, _CELL_PIXELS = 12, 32  # So small a frame has a pixel for each cell, as MinAtar's has.
 Scene = tuple[Any, Any]  # an environment, and the picture that it has just rendered
 
 
@@ -87,6 +88,8 @@ def _in_colour(frame: Any, name: str) -> Array:
         raise BadInput(f"A video needs {name} to render an rgb_array.")
     if frame.dtype.kind == "f" and frame.max() <= 1:
         frame = np.rint(frame * 255)
+    if max(frame.shape[:2]) <= _MOST_CELLS:
+        frame = frame.repeat(_CELL_PIXELS, 0).repeat(_CELL_PIXELS, 1)
     return np.array(np.broadcast_to(frame[..., :3], (*frame.shape[:2], 3)), np.uint8, order="C")
 
 
