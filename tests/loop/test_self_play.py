@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import tiltyard
-from tests.running import ROOT, Roles, column, rows, told, train
-from tests.toy_contests import Nim, contest
+from tests.running import ROOT, Roles, column, rows, told, train, untimed
+from tests.toy_contests import Nim, contest, perfect
 from tiltyard.actors.multi_agent.collector import MultiAgentCollector
 from tiltyard.core.payloads import PoolDraw
 from tiltyard.recipes.connect_four_opponents import look_ahead
@@ -62,6 +62,14 @@ def test_a_member_plays_with_its_own_weights_and_only_the_latest_side_is_learned
     assert points / games == pytest.approx(
         0.125, abs=0.05
     )  # It draws if both of its own are right.
+
+
+def test_ray_and_one_process_play_the_same_games(tmp_path):
+    players = {"agents": {"first": "opener", "second": "answerer"}, "eval.opponent": perfect}
+    keys = contest("Nim") | SELF_PLAY | players | {"stop.updates": 7, "collect.actors": 1}
+    on_ray = untimed(train(tmp_path / "ray", keys, local=False))
+    assert on_ray == untimed(train(tmp_path / "local", keys))
+    assert on_ray[-1]["train/pool_size"] == 3
 
 
 class Flaky(Nim):

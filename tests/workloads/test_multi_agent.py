@@ -66,7 +66,7 @@ def test_one_policy_is_evaluated_exported_and_served_by_its_name(pair, tmp_path)
     assert scores["policy/red/mean_return"] == 1
     cli_here("export", pair, "--policy=blue", "--format=onnx", f"--out={tmp_path}/blue")
     session = onnxruntime.InferenceSession(next((tmp_path / "blue").glob("*.onnx")))
-    assert session.run(None, {session.get_inputs()[0].name: np.int64([2, 1])})[0].tolist() == [2, 1]
+    assert session.run(["action"], {"observation": np.float32([2, 1])})[0].tolist() == [2, 1]
     served = serve_policies(str(pair))
     request = served["blue"].read("act", {"observations": [2, 0]})
     assert served["blue"].answer("act", [request]) == [{"actions": [2, 0]}]
