@@ -110,7 +110,7 @@ def plain_sections():
 def loose_sections():
     sections = plain_sections()
     holders = (ControlRun, TextRun, GenerateRun, CurateRun, TextCollectConfig, *sections)
-    held = {kind for holder in holders for kind in held_by(holder)}
+    held = {kind for holder in (*holders, *held_by(ControlRun)) for kind in held_by(holder)}
     for section in (one for one in sections if one not in held):
         name = section.__name__
         yield section, OTHER_PREFIXES.get(name, f"{name.removesuffix('Config').lower()}.")

@@ -45,7 +45,7 @@ def export(
         typer.Option(
             "--format",
             metavar="NAME",
-            help="onnx, ml-agents, rllib or huggingface.  [default: by the kind of run]",
+            help="Also ml-agents or rllib. A language model is huggingface.  [default: onnx]",
         ),
     ] = None,
     merge: Annotated[
