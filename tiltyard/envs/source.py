@@ -222,10 +222,12 @@ class EnvSource:
         module: str = getattr(self._creator, "__module__", "__main__")
         if module.partition(".")[0] in ("gymnasium", "tiltyard"):
             return None
+        if suites.is_from_suite(self.name, module) and not references.script_mentions("register("):
+            return None
         if references.script_mentions(self.name):
             return references.script_name()
         if module != "__main__":
-            return None if suites.is_from_suite(self.name, module) else module
+            return module
         definition = self._creator, getattr(self.maker, "kwargs", None)
         marked = module + references.fingerprint_suffix(definition)
         references.registered_objects()[marked] = self._creator
@@ -338,7 +340,6 @@ def find_source(config: EnvConfig, registry: EnvRegistry | None = None) -> EnvSo
     """Return the source for `env.id`, which is a registered id, a module's id or a factory."""
     registered = registry or (lambda _: None)
     is_marked = references.is_unimportable(config.module)
-    suites.register_suite(config.id)
     if config.module and not (is_marked or _is_users_id(config.id) or registered(config)):
         references.import_module(config.module, "env.module")
     foreign = registered(config)
@@ -369,7 +370,7 @@ def _is_users_id(name: str) -> bool:
 
 
 def _find_maker(config: EnvConfig) -> EnvSpec | Callable[..., Any]:
-    reference = config.id
+    suites.register_suite(reference := config.id)
     module_name, _, name = reference.rpartition(":")
     if not module_name:
         return _find_spec(name)
