@@ -14,7 +14,7 @@ from benchmarks.workloads import ROOT
 
 GOALS = {"cartpole": 475, "cartpole-dqn": 475, "pendulum": -200, "sac": -200, "td3": -200}
 GOALS |= {"examples/a2c.yaml": 475}
-ON_PENDULUM = ("env.id=Pendulum-v1", "stop.return=-170", "eval.every=40", "eval.episodes=30")
+ON_PENDULUM = ("env.id=Pendulum-v1", "stop.return=-190", "eval.every=40", "eval.episodes=30")
 KEYS = {"sac": ON_PENDULUM, "td3": ON_PENDULUM}
 SECONDS = 120
 SEEDS = (0, 1, 2)

@@ -24,7 +24,6 @@ from tiltyard.policies.networks.squashed import LOG_STD_RANGE, squashed_sample
 from tiltyard.policies.twin_critics import (
     TwinCriticCollect,
     TwinCriticConfig,
-    TwinCriticEval,
     TwinCriticLearn,
     TwinCriticNetwork,
     TwinCriticPolicy,
@@ -63,6 +62,9 @@ class SACNetwork(TwinCriticNetwork):
 
     def acting(self) -> nn.Module:
         return nn.ModuleList([self.model, self.temperature])
+
+    def drawn_actions(self, outputs: Tensor, noise: Tensor) -> Tensor:
+        return squashed_sample(outputs, noise)[0]
 
 
 class SACLearn(TwinCriticLearn[SACConfig, SACNetwork]):
@@ -105,15 +107,6 @@ class SACCollect(TwinCriticCollect[SACConfig, SACNetwork]):
         return np.asarray(np.tanh(outputs[:, :count] + deviations * noise))
 
 
-class SACEval(TwinCriticEval[SACConfig, SACNetwork]):
-    """SAC's evaluation, which takes the squashed mean unless it is asked for a sample."""
-
-    def sample(self, observations: Array, masks: Array | None) -> Array:
-        noise = self.rng.standard_normal((len(observations), self.network.action_count), np.float32)
-        outputs = self.network(self.features(observations))
-        return squashed_sample(outputs, self.tensor(noise))[0].numpy()
-
-
 class SAC(TwinCriticPolicy[SACConfig]):
     """An off-policy algorithm for continuous actions, which rewards its actor for entropy."""
 
@@ -121,4 +114,3 @@ class SAC(TwinCriticPolicy[SACConfig]):
     network_type = SACNetwork
     learn_mode = SACLearn
     collect_mode = SACCollect
-    eval_mode = SACEval

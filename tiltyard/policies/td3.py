@@ -6,10 +6,11 @@ shares, is in `twin_critics.py`.
 
 import numpy as np
 from pydantic import Field
-from torch import Tensor
+from torch import Tensor, nn
 
 from tiltyard.core.payloads import Array, Settings
 from tiltyard.core.schedules import NonNegative, Schedule
+from tiltyard.core.spaces import Spaces
 from tiltyard.policies.kernels.twin_critics import (
     ACTOR_METRICS,
     CRITIC_METRICS,
@@ -19,7 +20,6 @@ from tiltyard.policies.kernels.twin_critics import (
 from tiltyard.policies.twin_critics import (
     TwinCriticCollect,
     TwinCriticConfig,
-    TwinCriticEval,
     TwinCriticLearn,
     TwinCriticNetwork,
     TwinCriticPolicy,
@@ -36,7 +36,19 @@ class TD3Config(TwinCriticConfig):
     policy_delay: int = Field(2, ge=1)
 
 
-class TD3Learn(TwinCriticLearn[TD3Config, TwinCriticNetwork]):
+class TD3Network(TwinCriticNetwork):
+    """A deterministic actor with its critics. It draws actions as training does in the end."""
+
+    def __init__(self, model: nn.Module, config: TD3Config, spaces: Spaces) -> None:
+        super().__init__(model, config, spaces)
+        noise = config.action_noise
+        self._last_noise = noise.end if isinstance(noise, Schedule) else noise
+
+    def drawn_actions(self, outputs: Tensor, noise: Tensor) -> Tensor:
+        return (outputs.tanh() + self._last_noise * noise).clamp(-1, 1)
+
+
+class TD3Learn(TwinCriticLearn[TD3Config, TD3Network]):
     """TD3's update, in which the actor and the targets move less often than the critics."""
 
     actor_metrics = ACTOR_METRICS[:1]
@@ -64,7 +76,7 @@ class TD3Learn(TwinCriticLearn[TD3Config, TwinCriticNetwork]):
         return Variant(False, target_noise=noise, target_noise_clip=limit)
 
 
-class TD3Collect(TwinCriticCollect[TD3Config, TwinCriticNetwork]):
+class TD3Collect(TwinCriticCollect[TD3Config, TD3Network]):
     """TD3's exploration, which adds Gaussian noise to the actor's action."""
 
     settings = ("action_noise",)
@@ -73,19 +85,10 @@ class TD3Collect(TwinCriticCollect[TD3Config, TwinCriticNetwork]):
         return np.asarray((np.tanh(outputs) + settings["action_noise"] * noise).clip(-1, 1))
 
 
-class TD3Eval(TwinCriticEval[TD3Config, TwinCriticNetwork]):
-    """TD3's evaluation. It samples as training does in the end, with the last `action_noise`."""
-
-    def sample(self, observations: Array, masks: Array | None) -> Array:
-        actions, noise = self.act(observations, masks), self.config.action_noise
-        deviation = noise.end if isinstance(noise, Schedule) else noise
-        return self.rng.normal(actions, deviation).clip(-1, 1).astype(np.float32)
-
-
 class TD3(TwinCriticPolicy[TD3Config]):
     """An off-policy algorithm for continuous actions, with a deterministic actor."""
 
     config_type = TD3Config
+    network_type = TD3Network
     learn_mode = TD3Learn
     collect_mode = TD3Collect
-    eval_mode = TD3Eval

@@ -5,7 +5,7 @@ default models take their steps in `kernels/twin_critics.py`, which must give th
 """
 
 import copy
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
 from typing import Any, ClassVar, TypeVar
@@ -99,7 +99,7 @@ class TwinCritics(nn.ModuleList):
         return torch.stack([critic(features, actions) for critic in self], 1)
 
 
-class TwinCriticNetwork(nn.Module):
+class TwinCriticNetwork(nn.Module, ABC):
     """The actor, which is the model, with its critics and the scales that they have learned in.
 
     All of these are among the weights, so that `init` goes on from the whole learner.
@@ -139,6 +139,10 @@ class TwinCriticNetwork(nn.Module):
     def best_actions(self, outputs: Tensor) -> Tensor:
         """Return the actions to take without exploring."""
         return outputs[:, : self.action_count].tanh()
+
+    @abstractmethod
+    def drawn_actions(self, outputs: Tensor, noise: Tensor) -> Tensor:
+        """Return the actions that a loaded agent draws, given standard normal noise."""
 
 
 class TwinCriticLearn(LearnMode[_Config, _Network]):
@@ -197,7 +201,7 @@ class TwinCriticLearn(LearnMode[_Config, _Network]):
             network.reward_normaliser.add_returns(data.newest)
         steps, actor_from = int(network.steps), int(network.actor_from)
         lr, bc_coef = float(settings["lr"]), float(settings["bc_coef"])
-        step = self._kernel.step if self._kernel else self._plain_step
+        step: Any = self._kernel.step if self._kernel else self._plain_step
         of_critics, of_actor, deferred = [], [], []
         for transitions, batch in self._batches(data, settings["priority_beta"]):
             steps += 1
@@ -347,11 +351,16 @@ class TwinCriticCollect(CollectMode[_Config, _Network]):
         return self.explore(outputs, self.rng.standard_normal(shape, np.float32), settings), {}
 
 
-class TwinCriticEval(TraceableEvalMode[_Config, _Network]):
+class TwinCriticEval(TraceableEvalMode[TwinCriticConfig, TwinCriticNetwork]):
     """Evaluation, which takes the actor's action without noise."""
 
     def act(self, observations: Array, masks: Array | None) -> Array:
         return self.network.best_actions(self.network(self.features(observations))).numpy()
+
+    def sample(self, observations: Array, masks: Array | None) -> Array:
+        noise = self.rng.standard_normal((len(observations), self.network.action_count), np.float32)
+        outputs = self.network(self.features(observations))
+        return self.network.drawn_actions(outputs, self.tensor(noise)).numpy()
 
     def values(self, observations: Array, masks: Array | None) -> Array:
         """Return the lower critic's value of the action that `act` takes."""
@@ -374,7 +383,8 @@ class TwinCriticEval(TraceableEvalMode[_Config, _Network]):
 class TwinCriticPolicy(Policy[_Config]):
     """An off-policy actor-critic for continuous actions within bounds."""
 
-    network_type: ClassVar[Any] = TwinCriticNetwork
+    eval_mode = TwinCriticEval
+    network_type: ClassVar[Any]
 
     def __init__(self, config: _Config, spaces: Spaces) -> None:
         name, space = type(self).__name__, spaces.action.space
