@@ -19,7 +19,7 @@ EVERY = {"ppo": 1, "sac": 10}  # updates between evaluations
 STEPS = {"ppo": 200_000, "sac": 60_000}
 # A naive start has the clone's actor and the recipe's own keys. It falls at once, so it is short.
 NAIVE = {
-    "ppo": {"critic_warmup": 0, "initial_std": 1.0, "entropy_coef": 0.01, "lr": 3e-4},
+    "ppo": {"critic_warmup": 0, "bc_coef": 0, "initial_std": 1.0, "entropy_coef": 0.01, "lr": 3e-4},
     "sac": {"bc_coef": 0.0, "initial_entropy_coef": 1.0},
 }
 NAIVE_STEPS = {"ppo": 12_000, "sac": 3000}

@@ -7,7 +7,7 @@ import torch
 from gymnasium import spaces
 
 import tiltyard
-from tests.running import column, rows, told, train, untimed
+from tests.running import as_arguments, cli, column, rows, told, train, untimed
 from tests.toy_demonstrations import (
     QUICK,
     RECORDING,
@@ -102,7 +102,7 @@ def test_a_resume_goes_on_in_mid_epoch_and_epochs_end_exactly(tmp_path):
 
 def test_ppo_plays_as_the_clone_until_its_critic_has_warmed_up(cloned, run):
     keys = {"init": cloned, "env.count": 2, "collect.steps": 32, "policy.compiled": False}
-    keys |= {"policy.epochs": 1, "policy.critic_warmup": 2, "stop.updates": 1}
+    keys |= {"policy.epochs": 1, "policy.critic_warmup": 2, "policy.lr": 0.01, "stop.updates": 1}
     tiltyard.train("ppo", keys, out=run, **LOCAL)  # Its environment is the clone's.
     value = tiltyard.load(run, checkpoint="last").value(SHOWN[0])
     tiltyard.train(None, {"stop.updates": 2}, out=run, resume=True, **LOCAL)
@@ -119,9 +119,8 @@ def test_ppo_plays_as_the_clone_until_its_critic_has_warmed_up(cloned, run):
 def test_the_warm_up_moves_neither_shared_convolutions_nor_a_users_actor(model, tmp_path):
     pictures = np.arange(0, 250, 10, dtype=np.uint8).repeat(36).reshape(-1, 6, 6, 1)
     table = follow_table(len(pictures)).assign(observation=pictures.tolist())
-    cloned = clone(
-        tmp_path / "bc", written(table, tmp_path), {"env.id": Lamp, "policy.model": model}
-    )
+    own = {"policy.model": model, "policy.hidden": [256, 256]} if model else {}  # as by default
+    cloned = clone(tmp_path / "bc", written(table, tmp_path), {"env.id": Lamp} | own)
     keys = {"init": cloned, "env.count": 2, "collect.steps": 8, "policy.compiled": False}
     run = tiltyard.train("ppo", keys | {"stop.updates": 1}, out=tmp_path / "ppo", **LOCAL)
     before, after = (tiltyard.load(each).act_batch(pictures) for each in (cloned, run))
@@ -135,6 +134,25 @@ def test_a_squashed_actor_plays_as_the_clone_from_its_first_step(cloned, run, po
     np.testing.assert_allclose(actions_of(run), Follow.best(SHOWN), atol=0.2)
     assert rows(run)[0]["train/gradient_steps"] == 10
     assert rows(run)[0]["train/mean_return"] > -10  # Random actions get about -25.
+
+
+def test_ppo_strays_less_under_the_pull(cloned, tmp_path):
+    keys = {"init": cloned, "env.count": 2, "collect.steps": 64, "policy.compiled": False}
+    keys |= {"policy.critic_warmup": 0, "policy.lr": 0.003, "policy.epochs": 2, "stop.updates": 6}
+    keys |= {"policy.entropy_coef": 10, "policy.target_kl": None}  # This widens the deviation.
+    free, pulled = (
+        tiltyard.train("ppo", keys | {"policy.bc_coef": coef}, out=tmp_path / str(coef), **LOCAL)
+        for coef in (0, 1000)
+    )
+    widened = [column(run, "train/action_std")[-1] - 0.5 for run in (free, pulled)]
+    assert abs(widened[1]) < widened[0] / 2
+
+
+def test_a_clone_trains_on_ray_as_it_does_locally(tmp_path, shared_workers):
+    keys = QUICK | {"demonstrations": str(RECORDING), "policy.eval_share": 0.5}
+    result = cli("train", "bc", *as_arguments(keys), "--out", tmp_path / "ray")
+    assert result.returncode == 0, result.stderr
+    assert untimed(tmp_path / "ray") == untimed(clone(tmp_path / "local", RECORDING, keys))
 
 
 def test_a_resumed_sac_is_still_pulled_towards_the_clone_and_not_towards_itself(cloned, run):

@@ -31,7 +31,6 @@ from tiltyard.policies.base import (
     TraceableEvalMode,
 )
 from tiltyard.policies.command_modes import KLCommand
-from tiltyard.policies.critic_warmup import CriticWarmup
 from tiltyard.policies.kernels.mlp import FlatNetwork, is_small
 from tiltyard.policies.kernels.ppo import METRICS, PPOBatch, PPOKernel
 from tiltyard.policies.kernels.sampling import ActionSampler
@@ -57,6 +56,7 @@ from tiltyard.policies.networks.normalisers import (
     RewardScale,
 )
 from tiltyard.policies.optimiser import ClippedAdam, CudaGraphStep, to_device
+from tiltyard.policies.warm_start import WarmStart
 
 
 class PPOConfig(PolicyConfig):
@@ -77,6 +77,7 @@ class PPOConfig(PolicyConfig):
     kl_penalty_target: float = Field(0.01, gt=0)
     start_kl_coef: float = Field(0.0, ge=0)  # This holds the policy near its first weights.
     critic_warmup: int = Field(0, ge=0)  # In so many first updates, only the critic learns.
+    bc_coef: float = Field(0.0, ge=0)  # This is the first weight of a fading pull to the start.
     normalise_observations: bool = False
     normalise_rewards: bool = False
     hidden: Widths = (64, 64)
@@ -89,6 +90,7 @@ class PPOConfig(PolicyConfig):
     fixed = (
         *("hidden", "activation", "initial_std", "memory"),
         *("normalise_observations", "normalise_rewards", "start_kl_coef", "critic_warmup"),
+        "bc_coef",
     )
 
 
@@ -106,7 +108,7 @@ class PPOLearn(LearnMode[PPOConfig, "PPONetwork"]):
         self._reward_normaliser = RewardNormaliser(config.gamma)
         self._start = copy.deepcopy(network).requires_grad_(False) if config.start_kl_coef else None
         self._start_kls: list[Tensor] = []
-        self._warmup = CriticWarmup(config.critic_warmup, network, self.device)
+        self._warm_start = WarmStart(config, network, self._unpack)
 
         has_fast_path = self.has_fixed_shapes and self.team.size == 1 and self._start is None
         self._graphed = has_fast_path and self.device == "cuda"
@@ -126,7 +128,7 @@ class PPOLearn(LearnMode[PPOConfig, "PPONetwork"]):
         if not segment.valid.any():
             return {}
         batch, explained_variance = self._make_batch(segment)
-        batch, settings = self._warmup.apply_to(batch, settings)
+        batch, settings = self._warm_start.apply_to(batch, settings)
 
         rows, history = np.flatnonzero(segment.valid), []
         for _ in range(self.config.epochs):
@@ -241,7 +243,7 @@ class PPOLearn(LearnMode[PPOConfig, "PPONetwork"]):
 
     def saved(self) -> Mapping[str, Stateful]:
         parts = {"optimiser": self._optimiser, "reward_normaliser": self._reward_normaliser}
-        parts |= {"warmup": self._warmup} if self.config.critic_warmup else {}
+        parts |= {"warm_start": self._warm_start} if self._warm_start.is_used else {}
         return parts if self._start is None else parts | {"start": self._start}
 
     def _minibatch_bounds(self, rows: int) -> Array:

@@ -26,8 +26,8 @@ class RecurrentLearn(PPOLearn):
     has_fixed_shapes = False
 
     def setup(self) -> None:
-        if self.config.start_kl_coef:
-            raise BadInput("policy.start_kl_coef needs a model without memory, not lstm.")
+        for key in (key for key in ("start_kl_coef", "bc_coef") if getattr(self.config, key)):
+            raise BadInput(f"policy.{key} needs a model without memory, not lstm.")
         super().setup()
 
     def _epoch(self, batch: PPOBatch, rows: Array, settings: Settings) -> Array:

@@ -1,8 +1,8 @@
 """How `init` starts PPO, SAC or TD3 from a clone, which has an actor and no critic.
 
 The new actor plays as the clone does. It explores only a little, and holds still until its critic
-has learned what that play is worth. An off-policy actor is then let go by degrees, because its
-critics are wrong about every action that has not been tried.
+has learned what that play is worth. It is then let go by degrees, because the critic is still
+wrong about every action that has not been tried.
 """
 
 import math
@@ -24,7 +24,7 @@ from tiltyard.runs.checkpoints import Checkpoint
 from tiltyard.workloads.control import rllib
 
 # A run that starts from a clone has these `policy.*` keys, unless the user gives others.
-PPO_KEYS = {"critic_warmup": 4, "initial_std": 0.5, "entropy_coef": 0.0, "lr": 5e-5}
+PPO_KEYS = {"critic_warmup": 4, "bc_coef": 3.0, "initial_std": 0.5, "entropy_coef": 0.0, "lr": 5e-5}
 OFF_POLICY_KEYS = {
     "initial_entropy_coef": 0.01,
     # The pull fades by ratios, since the actor strays in inverse proportion to it.
