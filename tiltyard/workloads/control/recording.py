@@ -199,7 +199,7 @@ def _column(space: Space, values: Iterator[Array]) -> Any:
     """Return one Arrow column from a batch of values for each leaf."""
     if not isinstance(space, Dict | Tuple):
         return _lists(next(values)) if space.shape else pa.array(next(values))
-    parts = space.items() if isinstance(space, Dict) else enumerate(space)
+    parts: Any = space.items() if isinstance(space, Dict) else enumerate(space)
     fields = {str(key): _column(part, values) for key, part in parts if any(leaves(part))}
     return pa.StructArray.from_arrays(list(fields.values()), list(fields))
 

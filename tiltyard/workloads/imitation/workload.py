@@ -66,8 +66,10 @@ class ImitationPlan(ControlPlan):
         return Epoch(len(self.trained_steps), 1)
 
     def collector(self, index: int, counters: Counters) -> Role:
-        span = {"first": counters.steps, "size": self.max_steps_per_update, "end": self.stop.steps}
-        feed = ExampleFeed(self.store, self.trained_steps, self.config.seed, **span)
+        examples, size = (self.store, self.trained_steps), self.max_steps_per_update
+        feed = ExampleFeed(
+            *examples, self.config.seed, first=counters.steps, size=size, end=self.stop.steps
+        )
         return Role("collector", ExampleCollector, 0, number=index + 1, feed=feed)
 
     def evaluator(self) -> Role:
