@@ -145,15 +145,13 @@ class MultiAgentEvaluator:
         self.matches.logs = self._logs
         played = {name: self._games(name, count, moves) for name, moves in openings.items()}
         self.matches.logs = {}
-        games, first = (
-            [game for each in played.values() for game in each],
-            next(iter(played.values())),
-        )
+        games = [game for each in played.values() for game in each]
+        first = next(iter(played.values()))
         for name, total in (pair for game in games for pair in game.returns):
             by_policy.add({policy_metric(name): total})
         measured = _rates(first) | {"distinct_games": len({game.trace for game in first})}
-        for name, each in played.items():
-            measured |= {f"against/{name}/{key}": value for key, value in _rates(each).items()}
+        for rival, each in played.items():
+            measured |= {f"against/{rival}/{key}": value for key, value in _rates(each).items()}
         measured |= by_policy.means()
         details = {name: measured.get(name) for name in self._spec.metric_names()}
         return GameEvaluation(

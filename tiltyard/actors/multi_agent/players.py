@@ -5,6 +5,7 @@ import reprlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -170,15 +171,14 @@ class PolicyPlayer(Player):
         kind: Any = policy.collect_mode if explores else policy.eval_mode
         self._remembers = kind.reset not in (CollectMode.reset, EvalMode.reset)
         if self._remembers:  # A kernel would take the parameters into one mode's own buffer.
-            self._network.compiled = False
-        self._new_mode = lambda: kind(policy.config, policy.spaces, self._network, rng)
+            vars(self._network)["compiled"] = False
+        self._new_mode = partial(kind, policy.config, policy.spaces, self._network, rng)
         self._modes: dict[int | None, Any] = {} if self._remembers else {None: self._new_mode()}
         self.settings: Settings = {}
         if spec.frozen_weights is not None:  # It explores as little as its schedules ever do.
             self.load(spec.frozen_weights)
-            self.settings = policy.command_mode(policy.config, policy.settings()).decide(
-                _LONG_AFTER
-            )
+            command = policy.command_mode(policy.config, policy.settings())
+            self.settings = command.decide(_LONG_AFTER)
 
     def load(self, weights: Weights) -> None:
         """Play with these weights from now on."""

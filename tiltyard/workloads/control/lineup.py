@@ -57,7 +57,7 @@ class LineupReader:
         self._config, self._environment, self._seats = config, environment, environment.seats
         self._start, self._source = start, source
         self._own = start if is_own else None
-        self.entries = {name: dict(entry) for name, entry in config.policies.items()}
+        self.entries: dict[str, dict[str, Any]] = dict(config.policies)
         self._outdated = {
             name for name in self.entries if self.entries[name].get("init") in read_anew
         }

@@ -103,9 +103,8 @@ class MultiAgentPlan(ControlPlan):
     def _learner_maker(self) -> partial[Any]:
         if len(learners := self.lineup.learners) == 1:
             return super()._learner_maker()
-        return partial(
-            MultiPolicyLearner, {name: spec.blueprint for name, spec in learners.items()}
-        )
+        blueprints = {name: spec.blueprint for name, spec in learners.items() if spec.blueprint}
+        return partial(MultiPolicyLearner, blueprints)
 
     def _command_spec(self) -> CommandSpec:
         """A policy's own value of a setting becomes a setting too, named `NAME/SETTING`."""
