@@ -111,7 +111,9 @@ def test_a_turn_based_game_needs_no_key_and_is_scored_against_random_play(champi
 
 def test_a_clone_of_a_turn_based_run_is_scored_against_random_play_too(champion, run):
     keys = {"demonstrations": champion, "policy.teacher_episodes": 40, "stop.updates": 1}
-    tiltyard.train(keys | {"policy.name": "bc", "eval.episodes": 20}, out=run, local=True, quiet=True)
+    tiltyard.train(
+        keys | {"policy.name": "bc", "eval.episodes": 20}, out=run, local=True, quiet=True
+    )
     last = rows(run)[-1]
     assert last["eval/success_rate"] + last["eval/loss_rate"] == 1
     assert "train/elo" not in last
