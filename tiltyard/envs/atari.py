@@ -124,7 +124,8 @@ def make_games(
     env: Any = AtariVectorEnv(**kwargs)
     presses_fire = use_fire_reset and _FIRE in (action.value for action in env.ale.get_action_set())
     if render_mode:
-        env = _Screen(env, AtariVectorEnv(**kwargs | _SCREEN), frameskip)
+        kwargs |= _SCREEN
+        env = _Screen(env, AtariVectorEnv(**kwargs), frameskip)
     is_episodic = episodic_life or life_loss_info
     return for_learning(
         env, is_episodic=is_episodic, presses_fire=presses_fire, clips=reward_clipping

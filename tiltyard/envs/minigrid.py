@@ -4,6 +4,7 @@ MiniGrid declares its view as pixels, but the numbers there name an object, a co
 """
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium
@@ -34,7 +35,7 @@ class GridObservations(gymnasium.ObservationWrapper[Any, Any, Any]):
     def __init__(self, env: Any, keeps_pixels: bool = False) -> None:
         super().__init__(env)
         self._numbers: dict[str, int] = {}
-        declare = (lambda view, _: view) if keeps_pixels else _as_cells
+        declare: Callable[[Any, Any], Any] = (lambda view, _: view) if keeps_pixels else _as_cells
         if not isinstance(env.observation_space, spaces.Dict):
             self.observation_space = declare(env.observation_space, env)
             return

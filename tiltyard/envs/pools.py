@@ -98,9 +98,10 @@ def find_pool(name: str, kwargs: Mapping[str, Any]) -> EnvSpec:
         if key not in known:
             written = next(iter(kwargs.keys() & {key}), "reward_clipping")
             raise BadInput(f"EnvPool's {task} takes no env.kwargs.{written}.{suggest(key, known)}")
+    maker: Any = make_pool
     return EnvSpec(
         f"{PACKAGE}/Pool",
-        vector_entry_point=make_pool,
+        vector_entry_point=maker,
         kwargs={"task_id": task},
         reward_threshold=getattr(config, "reward_threshold", None),
         max_episode_steps=limit if (limit := config.max_episode_steps) < _NO_LIMIT else None,

@@ -215,7 +215,7 @@ class PPOLearn(LearnMode[PPOConfig, "PPONetwork"]):
         self._start_kls.append(kl.detach().mean())
         return kl
 
-    def _epoch(self, batch: PPOBatch, rows: Array, settings: Settings) -> Array:
+    def _epoch(self, batch: Any, rows: Array, settings: Settings) -> Array:
         """Take one pass over the shuffled rows, and return the mean of each of `METRICS`."""
         order, bounds = self.rng.permutation(rows), self._minibatch_bounds(len(rows))
         if self._kernel:

@@ -64,7 +64,8 @@ class ConvolutionKernel:
             side, stride, filters = layer.kernel_size[0], layer.stride[0], layer.out_channels
             windows = places[0, :, :, 0][: 1 - side or None : stride, : 1 - side or None : stride]
             taps = places[:, :side, :side] - places.min()
-            places, inside = _padded(self._row_size, 1, *windows.shape, filters, margin)
+            height, width = windows.shape
+            places, inside = _padded(self._row_size, 1, height, width, filters, margin)
             count = np.arange(max(windows.size, taps.size, filters))
             tables.append([windows, taps, inside[..., 0], count * filters, count])
             sizes.append([windows.size, taps.size, layer.in_channels, filters, offset])
@@ -85,7 +86,7 @@ class ConvolutionKernel:
         array = rows.contiguous().numpy()
         is_packed = array.dtype == np.uint8
         pixels = _Pixels(array, NO_ROWS, first) if is_packed else _Pixels(_NO_BYTES, array, first)
-        outputs: Tensor = _Convolve.apply(torch.cat(parts), self, pixels)
+        outputs: Tensor = _Convolve.apply(torch.cat(parts), self, pixels)  # type: ignore[no-untyped-call]
         return outputs
 
     def forward(self, parameters: Array, pixels: _Pixels) -> tuple[Array, Array]:
@@ -112,9 +113,9 @@ class ConvolutionKernel:
 
         def run(first: int, stop: int) -> Array:
             image, gradient = aligned_zeros(self._image_size), aligned_zeros(len(parameters))
-            scratch = image, *aligned_zeros(2, self._row_size)
+            deltas, sums = aligned_zeros(2, self._row_size)
             arguments = pixels, first, stop, activations, slopes
-            _backward(self._layers, flipped, *arguments, *scratch, gradient)
+            _backward(self._layers, flipped, *arguments, image, deltas, sums, gradient)
             return gradient
 
         return sum(self._in_threads(run, len(slopes)))
