@@ -12,6 +12,8 @@ from tiltyard.runs.overwriting import ASIDE
 
 overwrite = partial(train, overwrite=True)
 ONCE = {"stop.updates": 1}
+# A monster's run writes files with the last two names.
+MINE = {"notes.txt", "onnx/model.onnx", "checkpoints/mine.txt", "train.parquet", "card.md"}
 
 
 def contents(folder):
@@ -28,7 +30,7 @@ def trained(tmp_path_factory):
 def old(trained, run):
     """Put a run in `run`, with files of the user's among its own, and return all of them."""
     shutil.copytree(trained, run)
-    for name in ("notes.txt", "onnx/model.onnx", "checkpoints/mine.txt"):
+    for name in MINE:
         (run / name).parent.mkdir(exist_ok=True)
         (run / name).write_text(name)
     return contents(run)
@@ -38,9 +40,8 @@ def test_the_run_is_replaced_and_the_users_files_stay(run, old, tmp_path):
     RunFolder(run).requests.add({"lr": 0})
     overwrite(run, toy("Counting") | ONCE)
     fresh = overwrite(tmp_path / "fresh", toy("Counting") | ONCE).path
-    mine = {"notes.txt", "onnx/model.onnx", "checkpoints/mine.txt"}
     names = [{name for name in contents(one) if "tfevents" not in name} for one in (run, fresh)]
-    assert names[0] == names[1] | mine
+    assert names[0] == names[1] | MINE
     assert [(row["update"], row["settings/lr"]) for row in rows(run)] == [(1, 3e-4)]
     assert not (run / ASIDE).exists()
 
@@ -99,7 +100,7 @@ def test_a_live_run_and_a_folder_that_is_no_run_are_left_alone(run, old, tmp_pat
     assert set(contents(project)) == {"config.yaml", "run.json"}
 
 
-def test_stages_are_replaced_unless_one_is_live_or_needed(run):
+def test_stages_are_replaced_unless_one_is_live_or_needed(run, trained):
     def staged(*names):
         recipe = {"extend": "ppo", "stages": list(names)}
         return tiltyard.train(recipe, SMALL | ONCE, out=run, local=True, quiet=True, overwrite=True)
@@ -109,6 +110,17 @@ def test_stages_are_replaced_unless_one_is_live_or_needed(run):
         staged("other")
     with pytest.raises(BadInput, match="needs the run that"):
         overwrite(run, {"init": run / "second"})
+    mine = contents(shutil.copytree(trained, run / "baseline"))
+    with pytest.raises(BadInput, match="holds another run"):
+        staged("baseline")
+    (run / "second/notes.txt").touch()
     staged("second")
-    assert [path.name for path in run.iterdir() if path.is_dir()] == ["second"]
-    assert len(rows(run / "second")) == 1
+    assert {path.name for path in run.iterdir() if path.is_dir()} == {"second", "baseline"}
+    assert (len(rows(run / "second")), contents(run / "baseline")) == (1, mine)
+    assert (run / "second/notes.txt").exists()
+
+
+def test_a_monsters_own_files_go_with_its_run(run, old):
+    (run / "config.yaml").write_text("stages: [{name: generate, generate: {}}]")
+    overwrite(run, ONCE)
+    assert MINE - contents(run).keys() == {"train.parquet", "card.md"}

@@ -244,7 +244,8 @@ class RunFolder:
                     f"it or {option(overwrite=True)} to replace it, "
                     f"or give another {option('out')}."
                 )
-        elif _foreign_entries(entries) and not beside_other_files:
+        elif _foreign_entries(entries) and not (beside_other_files or self.stage_name()):
+            # A stage that has been overwritten may have left files of the user's.
             raise BadInput(
                 f"{self.location} holds other files. Give a new or empty folder as {option('out')}."
             )

@@ -9,7 +9,7 @@ import re
 import shutil
 import threading
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from typing import Any
 from tiltyard.core.errors import BadInput
 from tiltyard.core.machine import in_background
 from tiltyard.core.options import option
-from tiltyard.core.plugins import declared
+from tiltyard.core.plugins import Manifest, manifests
 from tiltyard.runs.disk import DiskStorage, in_use_error
 from tiltyard.runs.folder import RunFolder
 from tiltyard.runs.s3 import Heartbeat
@@ -27,7 +27,7 @@ from tiltyard.runs.store import S3Store
 ASIDE = ".overwritten"
 _CONFIG = "config.yaml"  # A folder is a run while it has this, so it leaves first and returns last.
 _POLL_SECONDS = 1.0
-# Any other file is the user's. Each workload's manifest adds its own, as `run_files`.
+# Any other file is the user's. A workload that claims the run adds its manifest's `run_files`.
 _RUN_FILES = (
     r"config\.yaml|(run|status|answers|route|tracking)\.json|(metrics|events)\.jsonl|report\.html",
     r"samples\.parquet|dataset-[0-9a-f]{16}\.(json|arrow)|\.[\w.]+\.partial",
@@ -37,12 +37,14 @@ _RUN_FILES = (
 
 
 @contextmanager
-def claim_overwriting(folder: RunFolder, keys: Mapping[str, Any]) -> Iterator[None]:
-    """Claim a folder for a new run with these keys, in the place of any run that it holds."""
+def claim_overwriting(
+    folder: RunFolder, keys: Mapping[str, Any], stages: Sequence[str]
+) -> Iterator[None]:
+    """Claim a folder for a new run with these keys and stages, in the place of any that it has."""
     overwrite = _Overwrite(folder.location)
     overwrite.refuse_inputs(keys)
     with (
-        overwrite.setting_aside() as had_run,
+        overwrite.setting_aside(stages) as had_run,
         folder.claim(resume=False, beside_other_files=had_run),
         overwrite.deleting_once_trained(folder) if had_run else nullcontext(),
     ):
@@ -95,7 +97,7 @@ class _Overwrite:
                 )
 
     @contextmanager
-    def setting_aside(self) -> Iterator[bool]:
+    def setting_aside(self, stages: Sequence[str]) -> Iterator[bool]:
         """Yield whether there was a run. The block may then claim the folder as a new one."""
         if ASIDE in (RunFolder(self._location).storage.entries() or ()):  # A program was killed.
             self._settle()
@@ -106,6 +108,7 @@ class _Overwrite:
         if "recipe" not in old.read_origin():
             raise BadInput(f"{self._location} is not a run folder, so it is not overwritten.")
         self._refuse_live(old)
+        _refuse_other_runs(old, stages)
         try:
             with self._held(old):
                 self._remove_run(old, to=ASIDE)
@@ -157,7 +160,8 @@ class _Overwrite:
             self._files.delete_folder(emptied.as_posix())
 
     def _own_names(self, run: RunFolder) -> re.Pattern[str]:
-        files = "|".join((*_RUN_FILES, *declared("run_files")))
+        added = (pattern for owner in _owners(run) for pattern in owner.run_files)
+        files = "|".join((*_RUN_FILES, *added))
         if stages := "|".join(map(re.escape, _inner_runs(run))):
             return re.compile(rf"{files}|({stages})(/({files}|\.lock|\.heartbeat))?")
         return re.compile(files)
@@ -184,10 +188,33 @@ class _Overwrite:
             heartbeat.end(leave_nothing=False)
 
 
+def _refuse_other_runs(old: RunFolder, stages: Sequence[str]) -> None:
+    """A new stage must not resume a run that the user has put inside the old one."""
+    for name in sorted({*stages} - {*_inner_runs(old)}):
+        if (other := old.stage(name)).has_begun():
+            raise BadInput(
+                f"The stage {name} needs {other.location}, which holds another run. "
+                f"Move that, or give another {option('out')}."
+            )
+
+
 def _inner_runs(run: RunFolder) -> list[str]:
     listed = run.stage_names() if run.fetch("run.json").is_file() else []
     stages = [name for name in map(str, listed) if re.fullmatch(r"[\w-]+", name)]
-    return [*stages, *declared("side_runs")] if stages else []
+    return stages and [*stages, *(name for owner in _owners(run) for name in owner.side_runs)]
+
+
+def _owners(run: RunFolder) -> list[Manifest]:
+    """Return the workloads that claim the run or one of its stages. None claims a damaged one."""
+    with suppress(BadInput, OSError, TypeError, AttributeError):
+        config = run.read_config()
+        parts = [config, *config.get("stages", ())]
+        return [
+            manifest
+            for manifest in manifests()
+            if any(manifest.claims_run(part) or part.keys() & manifest.stages for part in parts)
+        ]
+    return []
 
 
 def _has_trained(status: Mapping[str, Any]) -> bool:

@@ -77,7 +77,9 @@ def train(
     folder, console = RunFolder.unused(name) if out is None else RunFolder(out), Console(quiet)
     with (
         _announcing_upload(folder, console),
-        claim_overwriting(folder, given.keys) if overwrite else folder.claim(resume=resume),
+        claim_overwriting(folder, given.keys, given.stage_names())
+        if overwrite
+        else folder.claim(resume=resume),
         post_mortem(folder.location),
         cache_scope(),
         ExitStack() as data_copies,
