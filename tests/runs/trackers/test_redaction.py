@@ -9,6 +9,8 @@ from tiltyard.runs.trackers.redaction import Redactor
     [
         ({"password": 123456, "apiKey": "a", "HF_TOKEN": "b", "key": "c"}, "***"),
         ({"client_secret_2": "a", "aws_access_key": "b", "accessToken": "c"}, "***"),
+        ({"openai_key": "sk-" + "a1" * 12, "wandbKey": "f" * 40}, "***"),
+        ({"header": "Authorization: Bearer abc.def"}, "Authorization: Bearer ***"),
         ({"url": "https://me:p@ss@host/v1"}, "https://***@host/v1"),
         (
             {"url": "s3://b/k?region=eu&secret_key=a%2Fb&x=1"},
@@ -35,3 +37,12 @@ def test_a_secret_is_found_in_a_page_and_in_a_message(monkeypatch):
     page = str(escape('KeyError: a<b>"c", after a resume with env.kwargs.token="an old one".'))
     assert redactor.clean(page) == "KeyError: ***, after a resume with env.kwargs.token=***."
     assert redactor.clean("401 for from-the-shell") == "401 for ***"
+
+
+def test_a_secret_is_found_in_a_traceback_and_under_any_name_if_the_shell_has_it(monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "hf_shell")
+    monkeypatch.setenv("PWD", "/home/me")
+    redactor = Redactor({"login": "hf_shell", "folder": "/home/me"})
+    assert redactor.config == {"login": "***", "folder": "/home/me"}
+    page = str(escape("""f(password='one', token = "two", h={'api_key': 'three'}) hf_shell"""))
+    assert redactor.clean(page) == "f(password=***, token = ***, h={&#39;api_key&#39;: ***}) ***"
