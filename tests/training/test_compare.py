@@ -69,6 +69,27 @@ def test_real_runs_group_whatever_their_machinery_and_resumes_unless_they_were_s
     ]
 
 
+def test_seeds_that_a_callback_steers_each_in_its_own_way_form_one_group(tmp_path):
+    named = {"callbacks": ["hooks:Plateau"]}
+    for name, seed, keys, rates in [
+        *(("a", 0, {}, []), ("b", 0, {}, [0.5]), ("c", 1, {}, [0.3, 0.2])),
+        *(("d", 0, named, []), ("e", 1, named, [0.5])),
+    ]:
+        run = write_run(tmp_path / name, [1], keys | {"seed": seed}, defaults={"callbacks": []})
+        for rate in rates:
+            message = f"policy.lr={rate}, by a callback"
+            run.events.append({"update": 1, "kind": "set", "message": message})
+    groups = tiltyard.compare(tmp_path).groups
+    names = ["".join(run["name"] for run in group["runs"]) for group in groups]
+    assert names == ["a", "bc", "de"]
+
+
+def test_a_note_says_why_seeds_with_an_instance_each_are_not_grouped(tmp_path):
+    for seed in (0, 1):
+        write_run(tmp_path / str(seed), [1], {"seed": seed, "env.id": f"m:Maze (object {seed})"})
+    assert "different objects as env.id" in tiltyard.compare(tmp_path).notes[0]
+
+
 def test_a_key_from_a_later_release_parts_runs_only_where_it_changes_something(tmp_path):
     new = {"policy.share": 0.5, "policy.loss_aggregation": "token"}
     write_run(tmp_path / "old", [9])

@@ -105,6 +105,11 @@ def _group(
 ) -> dict[str, list[Group]]:
     """Return the groups of each task. Scores on different tasks say nothing about each other."""
     each = configs.compared_keys([run.stages for run, _ in scored], with_speed=metric == "seconds")
+    notes += [
+        f"Runs that were given different objects as {format_value(key)} are not grouped. Give "
+        "every seed the same object."
+        for key in configs.keys_with_other_objects(each)
+    ]
     by_task: dict[str, dict[int, list[_Scored]]] = {}
     for pair, keys in zip(scored, each, strict=True):
         by_task.setdefault(configs.task_of(keys), {}).setdefault(each.index(keys), []).append(pair)

@@ -15,10 +15,12 @@ from tiltyard.training.keys import STAGE_ORDER, Keys, key_head, merge
 from tiltyard.training.recipe import Recipe
 
 CHANGED = "changed"  # This stands among the keys for what was changed during training.
+_BY_A_CALLBACK = "by a callback"  # Such an event ends so. Its values differ from seed to seed.
 _NEVER_COMPARED = ("seed", "python_path")
 # These say where and how fast a run trains, and what it records, but not what it learns.
 _NOT_COMPARED = (
-    *("aws", "callbacks", "checkpoint", "targets", "track", "eval.every", "eval.episodes"),
+    *("aws", "checkpoint", "targets", "track", "eval.every", "eval.episodes"),
+    *("env.info_mean", "env.info_sum"),
     *("collect.actors", "collect.buffer_mb", "collect.timeout", "policy.compiled"),
     *("collect.cpus", "collect.gpus", "collect.resources", "learner.device", "learner.threads"),
     *declared("not_compared"),
@@ -36,7 +38,7 @@ class StageKeys:
     name: str  # empty where the run has no stages
     keys: Keys
     given: frozenset[str]  # These come from a recipe or an override, and the rest are defaults.
-    changes: list[str]  # by `tiltyard set` or by a resume, as `key=value`
+    changes: list[str]  # by `tiltyard set` or by a resume as `key=value`, or `_BY_A_CALLBACK`
 
     @classmethod
     def read(cls, folder: RunFolder) -> list[Self]:
@@ -68,13 +70,19 @@ def _heads(keys: Iterable[str]) -> frozenset[str]:
 
 def _changes(folder: RunFolder) -> Iterator[str]:
     """A run that was only made longer is like one that had that length from the start."""
+    is_steered = False
     for event in folder.events:
         message = str(event.get("message"))
+        if event.get("kind") == "set" and f", {_BY_A_CALLBACK}" in message:
+            is_steered = True
+            continue
         if event.get("kind") == "resume":
             message = message.partition(", with ")[2].removesuffix(".")
         if event.get("kind") in ("resume", "set") and message:
             parts = re.split(r", (?=[\w.]+=)", message)
             yield from (part for part in parts if not part.startswith("stop."))
+    if is_steered and not folder.read_config().get("callbacks"):  # Else that key tells it apart.
+        yield _BY_A_CALLBACK
 
 
 def task_of(keys: Keys) -> str:
@@ -134,6 +142,13 @@ def _portable(value: Any) -> Any:
     """Each run has its own copy of a data set from Python, under a name that hashes its rows."""
     name = value.rpartition("/")[2] if isinstance(value, str) else ""
     return name if KEPT_DATASET.fullmatch(name) else value
+
+
+def keys_with_other_objects(configs: Sequence[Keys]) -> list[str]:
+    """Return the keys that were given several objects of one name, which may well be alike."""
+    given = {(key, str(value)) for config in configs for key, value in config.items()}
+    named = Counter((key, re.sub(r" \(object \w+\)", "", text)) for key, text in given)
+    return sorted({key for (key, _), count in named.items() if count > 1})
 
 
 def differing_keys(configs: Sequence[Keys]) -> list[str]:
