@@ -9,7 +9,7 @@ from gymnasium import spaces
 from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 
 import tiltyard
-from tests.running import make_plan, toy, train
+from tests.running import ROOT, make_plan, toy, train
 from tests.toy_envs import SPACES, Steady
 from tiltyard import Agent, BadInput
 from tiltyard.runs.folder import RunFolder
@@ -101,7 +101,11 @@ def test_masks_in_a_batch_and_bad_batches():
     assert agent.act_batch(listed, masks[::-1].tolist()).tolist() == [3, 2, 1, 0]
     with pytest.raises(BadInput, match="1 masks for 4 observations"):
         agent.act_batch(listed, [masks[0]])
-    for bad in ([], listed[0], None):
+    with pytest.raises(BadInput, match="Give one to act"):
+        agent.act_batch(listed[0])
+    with pytest.raises(BadInput, match="a batch to act_batch"):
+        agent.act(listed)
+    for bad in ([], [listed], None):
         with pytest.raises(BadInput, match=r"one or more observations|does not fit"):
             agent.act_batch(bad)
 
@@ -144,19 +148,21 @@ def test_a_value_is_in_the_environments_units_though_rewards_were_normalised(run
         assert tiltyard.load(run, checkpoint=checkpoint).value([1]) == pytest.approx(100, rel=0.05)
 
 
-def test_weights_without_the_rewards_scale_still_act_and_resume(run):
+def test_weights_without_the_rewards_scale_take_it_from_the_state_and_resume(run):
     train(run, {"stop.updates": 1})
+    exact = tiltyard.load(run).value([1] * 4)
     store = RunFolder(run).checkpoints
     for kind in ("best", "last"):
         saved = store.newest(kind, with_state=True)
         weights = {name: saved.weights[name] for name in saved.weights if "reward" not in name}
         store.save(kind, replace(saved, weights=weights), 1)
-    agent = tiltyard.load(run)
-    assert agent.act([0] * 4) in (0, 1)
-    with pytest.raises(BadInput, match="but not their scale"):
-        agent.value([0] * 4)
+    assert tiltyard.load(run).value([1] * 4) == exact != 0
+    assert np.isfinite(tiltyard.load(ROOT / "tests/fixtures/format-1/ppo").value([1] * 4))
 
+    earlier = tiltyard.load(run)
     train(run, {"stop.updates": 2}, resume=True)
+    with pytest.warns(UserWarning, match="approximate: the weights are of update 1"):
+        earlier.value([1] * 4)
     agent, observation = tiltyard.load(run, checkpoint="last"), [0.1, 1, 0.1, -1]
     assert np.isfinite(agent.value(observation))
     logits, _ = agent.model(agent.features(observation))

@@ -1,8 +1,10 @@
 """A trained control policy in use: in the user's own program, and behind a server."""
 
 import json
+import warnings
 from collections.abc import Iterator, Sequence
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,9 +22,15 @@ from tiltyard.loop.config import RunConfig
 from tiltyard.loop.local import Globals
 from tiltyard.policies.base import EvalMode, Policy
 from tiltyard.policies.blueprint import Blueprint, check_weights, write_weights
-from tiltyard.policies.networks.normalisers import ObservationNormaliser
+from tiltyard.policies.networks.normalisers import (
+    ObservationNormaliser,
+    RewardNormaliser,
+    RewardScale,
+)
 from tiltyard.policies.registry import policy_of
 from tiltyard.runs.checkpoints import Checkpoint
+from tiltyard.runs.folder import RunFolder
+from tiltyard.workloads.base import StoredRun
 from tiltyard.workloads.control.rllib import adapt_model
 from tiltyard.workloads.serving import (
     RequestBody,
@@ -40,8 +48,9 @@ class Agent:
     Give a method its `action_mask` if the mask is not in the observation.
     """
 
-    def __init__(self, mode: EvalMode[Any, Any]) -> None:
+    def __init__(self, mode: EvalMode[Any, Any], run: StoredRun | None = None) -> None:
         self._mode = mode
+        self._origin = run and (RunFolder(run.source).location, run.checkpoint.update)
 
     @property
     def model(self) -> nn.Module:
@@ -53,13 +62,13 @@ class Agent:
 
     def features(self, observation: Any) -> Tensor:
         """Return an observation as `model` takes it: encoded, normalised, and a batch of one."""
-        features = torch.from_numpy(self._encode([observation]))
+        features = torch.from_numpy(self._encode_one(observation))
         normaliser = getattr(self._mode.network, "normaliser", None)
         return normaliser(features) if isinstance(normaliser, ObservationNormaliser) else features
 
     def act(self, observation: Any, action_mask: Any = None, *, deterministic: bool = True) -> Any:
         """Return the best action, or with `deterministic=False` one drawn from the policy."""
-        features, masks = self._encode([observation]), self._mask_of(observation, action_mask)
+        features, masks = self._encode_one(observation), self._mask_of(observation, action_mask)
         return self._mode.spaces.action.decode(self._act(features, masks, deterministic))[0]
 
     def act_batch(
@@ -69,7 +78,12 @@ class Agent:
 
         The observations are a list, or a batch as a vector environment gives it.
         """
-        features = self._encode(observations)
+        try:
+            features = self._encode(observations)
+        except BadInput:
+            if self._fits([observations]):
+                raise BadInput("act_batch takes several observations. Give one to act.") from None
+            raise
         if action_masks is None and isinstance(observations, list):
             action_masks = [find_mask(observation, None) for observation in observations]
         elif action_masks is None:
@@ -80,7 +94,10 @@ class Agent:
     @torch.no_grad()
     def value(self, observation: Any, action_mask: Any = None) -> float:
         """Return the discounted return that the policy expects, in the rewards' own units."""
-        features, masks = self._encode([observation]), self._mask_of(observation, action_mask)
+        features, masks = self._encode_one(observation), self._mask_of(observation, action_mask)
+        scale = getattr(self._mode.network, "reward_scale", None)
+        if self._origin and isinstance(scale, RewardScale) and scale.deviation == 0:
+            _recover_scale(scale, *self._origin)
         return float(self._mode.values(features, masks).item())
 
     @torch.no_grad()
@@ -95,7 +112,7 @@ class Agent:
                 f"Actions in {layout.space} are continuous, so none has a probability. "
                 "Draw some with act(observation, deterministic=False)."
             )
-        features, masks = self._encode([observation]), self._mask_of(observation, action_mask)
+        features, masks = self._encode_one(observation), self._mask_of(observation, action_mask)
         self._require_masks(masks)
         flat = self._mode.probabilities(features, masks)[0]
         choices = iter(np.split(flat, np.cumsum(layout.choices)[:-1]))
@@ -120,6 +137,21 @@ class Agent:
         seed = int(torch.randint(2**62, ()))
         self._mode.rng.bit_generator.state = np.random.PCG64(seed).state
         return self._mode.sample(features, masks)
+
+    def _encode_one(self, observation: Any) -> Array:
+        try:
+            return self._encode([observation])
+        except BadInput as error:
+            if not self._fits(observation):
+                raise
+            raise BadInput(f"{error} Give one observation, or a batch to act_batch.") from None
+
+    def _fits(self, observations: Any) -> bool:
+        try:
+            self._encode(observations)
+        except BadInput:
+            return False
+        return True
 
     def _encode(self, observations: Any) -> Array:
         layout = self._mode.spaces.observation
@@ -158,6 +190,23 @@ class Agent:
             raise BadInput(
                 "This policy learned with masks, and without one may take a forbidden action. "
                 "Give an action_mask, which may allow every action."
+            )
+
+
+def _recover_scale(scale: RewardScale, run: Path | str, update: int) -> None:
+    """Weights of format 1 lack the rewards' scale, but the state for a resume has it."""
+    last = RunFolder.existing(run).checkpoints.newest("last", with_state=True)
+    if last is None or "policies" in last.spaces:
+        return
+    if saved := last.state.get("learner", {}).get("mode", {}).get("reward_normaliser"):
+        normaliser = RewardNormaliser(gamma=0)
+        normaliser.load_state_dict({name: torch.tensor(saved[name]) for name in saved})
+        scale.record(normaliser)
+        if last.update != update:
+            warnings.warn(
+                f"These values are approximate: the weights are of update {update:,}, and this run "
+                f"kept the scale of its rewards only for update {last.update:,}.",
+                stacklevel=4,
             )
 
 

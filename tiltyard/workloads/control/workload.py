@@ -82,7 +82,7 @@ class ControlWorkload(Workload[ControlRunT]):
         return type(self)(self.config_type.build(alone.config)), replace(run, checkpoint=alone)
 
     def load(self, run: StoredRun) -> Agent:
-        return Agent(load_eval_mode(self.config, run.checkpoint, run.source))
+        return Agent(load_eval_mode(self.config, run.checkpoint, run.source), run)
 
     def evaluate(self, run: StoredRun, options: EvaluateOptions) -> Evaluation:
         with ExitStack() as recording:
