@@ -27,6 +27,10 @@ keys = {"env.id": env, "collect.steps": 8, "collect.actors": 1, "stop.updates": 
 run = tiltyard.train("ppo", keys, out="run", local=LOCAL, overwrite=True)
 print("Scored", tiltyard.evaluate(run).mean_return, len(tiltyard.load(run).probabilities([0])))
 """
+IMPORTING_RAY = """
+with tiltyard.cluster.ray_internals.without_widget_notices():
+    import ray
+"""
 
 
 @contextmanager
@@ -59,4 +63,5 @@ def test_a_cell_runs_twice_and_a_refusal_names_arguments(tmp_path):
             assert f"Scored {10.0 * pay} 2" in shown
             assert [row["train/mean_return"] for row in rows(tmp_path / "run")] == [10 * pay] * pay
         refusal = run_cell("tiltyard.train('ppo', keys, out='run')")
+        assert run_cell(IMPORTING_RAY) == ""
     assert "overwrite=True" in refusal

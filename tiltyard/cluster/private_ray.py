@@ -59,7 +59,8 @@ def connected() -> Iterator[None]:
         is_private = not has_user_cluster()
         if is_private:
             stack.enter_context(environment_variables(_VARIABLES))
-        import ray  # It reads those variables as it is imported.
+        with ray_internals.without_widget_notices():
+            import ray  # It reads those variables as it is imported.
 
         ray_internals.filter_unhandled_errors()
         if not ray.is_initialized():

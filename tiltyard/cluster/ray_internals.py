@@ -9,6 +9,7 @@ are not here.
 import logging
 import subprocess
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
@@ -104,6 +105,14 @@ def start_worker_node(address: str, gcs_address: str, temp_dir: str) -> subproce
 
 
 # What Ray prints
+
+
+@contextmanager
+def without_widget_notices() -> Iterator[None]:
+    """Keep the import of Ray from asking a notebook's user for ipywidgets, which no run uses."""
+    with _patch(logging.getLogger("ray.widgets.util"), "disabled", True), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "IProgress not found")
+        yield
 
 
 def filter_unhandled_errors() -> None:
