@@ -235,9 +235,6 @@ def _ranking_lines(status: Fields, folder: Path) -> Iterator[str]:
         table = [["rank", "trial", status["metric"], *keys, "steps", "state"]]
         table += [_cells(trial, keys) for trial in status["trials"]]
     yield from ("", *format_table(table), "", *status.get("notes", ()))
-    if "seed" in keys:
-        yield "The best trial may only have a lucky seed. --seeds N ranks configs, and so does:"
-        yield f"  tiltyard compare {shlex.quote(str(folder))}"
     if status["best"]:
         best = "The median run of the best config" if configs else "Best run"
         yield f"{best}: {folder / status['best']}"

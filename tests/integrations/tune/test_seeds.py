@@ -82,6 +82,15 @@ def test_neither_a_lucky_seed_nor_a_lucky_evaluation_nor_survivors_win(tmp_path)
     assert [one["interval"] for one in compared if one["iqm"] == 6.5] == [[5, 9]]
 
 
+def test_a_sweep_with_a_range_for_the_seed_names_the_config_that_is_best_over_them(tmp_path):
+    sweep = define("policy.lr=grid(1,2)", "seed=grid(0,1,2,3)")
+    write_trials(tmp_path, sweep, [[[1], [2], [3], [100]], [[5], [6], [7], [8]]])
+    status = progress_of(sweep, tmp_path).publish("finished")
+    assert status["best"] == "trial-004"
+    assert "the trials with policy.lr=2 have the best" in status["notes"][0]
+    assert "lucky seed" in (tmp_path / "report.html").read_text()
+
+
 def test_configs_are_halved_whole_and_only_once_all_their_seeds_have_reached_a_rung(tmp_path):
     sweep = define("policy.lr=grid(1,2,3,4)", seeds=2, scheduler="asha", interval=10)
     write_trials(tmp_path, sweep, [[[9], [0]], [[5], [5]], [[1], [1]], [[6], None]], "stopped")

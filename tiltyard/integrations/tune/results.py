@@ -7,7 +7,13 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from tiltyard.core.text_files import to_yaml
-from tiltyard.integrations.tune.seeds import Round, next_round, order_by_config, rank_configs
+from tiltyard.integrations.tune.seeds import (
+    Round,
+    describe_luck,
+    next_round,
+    order_by_config,
+    rank_configs,
+)
 from tiltyard.integrations.tune.sweep import Sweep, SweepFolder
 from tiltyard.runs.comparison.groups import describe_uncertainty
 from tiltyard.runs.comparison.scores import COUNTERS, read_progress
@@ -135,6 +141,8 @@ def _render_results(
     if configs:
         status["configs"] = [{"rank": rank} | group.to_json() for group, rank in configs.items()]
         status["notes"] = describe_uncertainty(list(configs))
+    elif notes := describe_luck(sweep, trials):
+        status["notes"] = notes
     page = render_sweep(folder.path.name, status, trials, logarithmic, configs)
     status["trials"] = [
         {key: value for key, value in asdict(trial).items() if key not in _REPORT_ONLY}

@@ -9,7 +9,9 @@ from typing import Any
 from tiltyard.integrations.tune.sweep import REDUCTION_FACTOR, Sweep
 from tiltyard.runs.comparison.groups import Group, SeedRun, order_groups
 from tiltyard.runs.comparison.scores import COUNTERS, RETURN, Progress, read_progress
+from tiltyard.runs.comparison.statistics import interquartile_mean
 from tiltyard.runs.folder import RunFolder
+from tiltyard.runs.report.comparison_page import format_value
 from tiltyard.runs.report.sweep_page import Standing
 
 
@@ -42,6 +44,20 @@ def order_by_config(sweep: Sweep, trials: Sequence[Standing]) -> list[Standing]:
         for run in dict.fromkeys([*median, *group.runs]):
             ordered.append(replace(by_name[run.name], rank=rank if run in by_score else None))
     return ordered
+
+
+def describe_luck(sweep: Sweep, trials: Sequence[Standing]) -> list[str]:
+    """Return a note for a sweep that ranks single trials, if their seeds differ."""
+    ranked = [trial for trial in trials if trial.rank and "seed" in trial.values]
+    scores: dict[str, list[float]] = {}
+    for trial in ranked:
+        values = (f"{key}={format_value(it)}" for key, it in trial.values.items() if key != "seed")
+        scores.setdefault(" ".join(values), []).append(trial.score or 0)
+    note = "The best trial may only have had a lucky seed."
+    if 1 < len(scores) < len(ranked):
+        best = max(scores, key=lambda label: sweep.sign * float(interquartile_mean(scores[label])))
+        note += f" Over their seeds, the trials with {best} have the best interquartile mean."
+    return [f"{note} --seeds N ranks configs, and so does `tiltyard compare`."] if ranked else []
 
 
 @dataclass(frozen=True)
