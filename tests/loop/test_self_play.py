@@ -2,6 +2,7 @@ import tarfile
 
 import numpy as np
 import pytest
+from pettingzoo.classic.connect_four.connect_four import raw_env
 
 import tiltyard
 from tests.running import ROOT, Roles, column, rows, told, train, untimed
@@ -97,22 +98,29 @@ def test_a_stored_pool_and_named_policies_of_format_1_go_on(tmp_path):
     assert list(stored_pool(run)) == ["0", "2", "4"]
 
 
-@pytest.mark.parametrize(
-    ("moves", "answers"),
-    [
-        ("010101", {0}),  # It wins, and need not block.
-        ("01010", {0}),
-        ("11223", {0, 4}),
-        ("0112232335", {3}),  # along a diagonal
-        ("000000", {1, 2, 3, 4, 5, 6}),
-        ("102131122", {4}),
-    ],
-)
-def test_the_look_ahead_wins_or_else_blocks_or_else_plays_anywhere(moves, answers):
-    from pettingzoo.classic.connect_four.connect_four import raw_env
+def winning_columns(game, agent):
+    """Drop a disc in each column of a copy, and ask PettingZoo whether it has won."""
+    columns = set()
+    for column in np.flatnonzero(game.last()[0]["action_mask"]).tolist():
+        trial = type(game)()
+        trial.reset()
+        trial.board, trial.agent_selection = list(game.board), agent
+        trial.step(column)
+        trial.agent_selection = agent
+        columns |= {column} if trial.check_for_winner() else set()
+    return columns
 
-    game, rng = raw_env(), np.random.default_rng(0)
-    game.reset()
-    for move in moves:
-        game.step(int(move))
-    assert {look_ahead(game.last()[0], rng) for _ in range(60)} == answers
+
+def test_the_look_ahead_wins_or_else_blocks_or_else_plays_anywhere():
+    game, rng, cases = raw_env(), np.random.default_rng(0), set()
+    for _ in range(4):
+        game.reset()
+        while not game.last()[2]:
+            seen, mover = game.last()[0], game.agent_selection
+            (other,) = set(game.agents) - {mover}
+            wins, blocks = winning_columns(game, mover), winning_columns(game, other)
+            allowed = np.flatnonzero(seen["action_mask"]).tolist()
+            assert {look_ahead(seen, rng) for _ in range(70)} == (wins or blocks or set(allowed))
+            cases.add((bool(wins), bool(blocks)))
+            game.step(rng.choice([each for each in allowed if each not in wins] or allowed))
+    assert len(cases) == 4
