@@ -32,7 +32,7 @@ from tiltyard.workloads.text.config import TextRun
 OTHER_PREFIXES = {"Margins": "", "ServeConfig": "args.", "ModuleOptions": "policy.model_kwargs."}
 # These are one key's value, a base of others, or part of a file.
 NO_SECTIONS = {
-    *("Schedule", "Target", "WrapperConfig", "GivenAdapter", "RulesUsed"),
+    *("Schedule", "Target", "WrapperConfig", "GivenAdapter", "RulesUsed", "PolicyOrigin"),
     *("PolicyConfig", "RunConfig", "StageConfig", "GameConfig", "BaseEvalConfig", "JobConfig"),
     *("Part", "Instance", "JobArguments", "ChatServerConfig"),
 }
