@@ -101,13 +101,13 @@ def test_a_stored_pool_and_named_policies_of_format_1_go_on(tmp_path):
 def winning_columns(game, agent):
     """Drop a disc in each column of a copy, and ask PettingZoo whether it has won."""
     columns = set()
-    for column in np.flatnonzero(game.last()[0]["action_mask"]).tolist():
+    for move in np.flatnonzero(game.last()[0]["action_mask"]).tolist():
         trial = type(game)()
         trial.reset()
         trial.board, trial.agent_selection = list(game.board), agent
-        trial.step(column)
+        trial.step(move)
         trial.agent_selection = agent
-        columns |= {column} if trial.check_for_winner() else set()
+        columns |= {move} if trial.check_for_winner() else set()
     return columns
 
 
