@@ -13,7 +13,7 @@ from benchmarks.scores import SEEDS
 from benchmarks.trials import run_trial
 from benchmarks.workloads import ROOT, Stop
 
-TASKS = {"minatar": (300_000, 6.0), "minigrid": (100_000, 0.9)}  # the steps, and the goal
+TASKS = {"minatar": (300_000, 6.0), "minigrid": (150_000, 0.9)}  # the steps, and the goal
 TOLERANCE = 0.1
 HEADERS = ("", "library", "final return of each seed", "mean over training", "seconds", "holds")
 
