@@ -3,15 +3,12 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 BENCH := .venv-peers/bin/python -m benchmarks
 
-.PHONY: demo setup envpool test lint scores bench clean
+.PHONY: demo setup test lint scores bench clean
 
 demo: .venv/.core  ## Train CartPole on Ray
 	$(BIN)/tiltyard train cartpole
 
-setup: .venv/.extras  ## Install all that the tests need, but for EnvPool
-
-envpool: setup  ## Install EnvPool, which takes 740 MB. Its tests are skipped without it.
-	$(PIP) --editable '.[envpool]'
+setup: .venv/.extras  ## Install all that the tests need
 
 # No thread may spin while it waits, since that takes the core from the other worker.
 test: setup  # compiled first, since the tests start hundreds of processes
@@ -26,8 +23,9 @@ lint: setup
 	$(BIN)/lint-imports
 
 scores: setup .venv-peers/.installed  ## The shipped recipes on three seeds each
-	missed=0; for part in scores published sac pixels self_play demonstrations racing arena monster families teachers shipping red_team text_scores \
-		thinking pretrained distillation rewards sampling_server lore_reading lore_search; do \
+	missed=0; for part in scores published sac pixels self_play demonstrations racing arena monster \
+		families teachers shipping red_team text_scores thinking pretrained distillation rewards \
+		sampling_server lore_reading lore_search; do \
 		$(BIN)/python -m benchmarks.$$part || missed=1; done; exit $$missed
 
 bench: setup .venv-peers/.installed  ## Speed, learning and memory, beside the peers; then the rest
@@ -53,10 +51,8 @@ clean:  ## Forget compiled kernels and build products
 	$(PIP) --editable .
 	touch $@
 
-# pygame, from an earlier set-up, shares its folder with pygame-ce.
 .venv/.extras: .venv/.core
-	! $(BIN)/python -m pip show --quiet pygame 2>/dev/null || $(BIN)/python -m pip uninstall --yes pygame pygame-ce
-	$(PIP) --editable '.[atari,box2d,dev,minari,minatar,minigrid,mlflow,mujoco,onnx,pettingzoo,postgres,quantize,serve,text,video,wandb]'
+	$(PIP) --editable '.[atari,box2d,dev,envpool,minari,minatar,minigrid,mlflow,mujoco,onnx,pettingzoo,postgres,quantize,serve,text,video,wandb]'
 	$(BIN)/python -m tests.fetch_models
 	touch $@
 

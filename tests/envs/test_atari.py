@@ -1,5 +1,3 @@
-from importlib.util import find_spec
-
 import gymnasium
 import numpy as np
 import pytest
@@ -13,7 +11,6 @@ from tiltyard.envs.source import EnvConfig
 
 FOR_LEARNING = {"episodic_life": True, "reward_clipping": True}
 NOOP, FIRE = 0, 1
-needs_envpool = pytest.mark.skipif(not find_spec("envpool"), reason="`make envpool` installs it")
 
 
 def played(name, action, kwargs, *, restarts=True):
@@ -104,7 +101,6 @@ def test_the_recipe_trains_films_and_loads(run, tmp_path):
     assert tiltyard.load(run).act(np.zeros((4, 84, 84), np.uint8)) in range(4)
 
 
-@needs_envpool
 def test_envpools_atari_also_scores_whole_games_unclipped():
     kwargs = FOR_LEARNING | {"max_episode_steps": 200}
     outcomes = played("envpool:SpaceInvaders-v5", FIRE, kwargs)
@@ -121,7 +117,6 @@ def pool_factory(num_envs):
     return envpool.make_gymnasium("CartPole-v1", num_envs=num_envs, seed=1)
 
 
-@needs_envpool
 @pytest.mark.parametrize("name", ["envpool:CartPole-v1", f"{__name__}:pool_factory"])
 def test_every_environment_of_a_pool_gets_its_own_seed_from_the_runs(name):
     def first_observations(seed):
@@ -137,13 +132,11 @@ def test_every_environment_of_a_pool_gets_its_own_seed_from_the_runs(name):
     assert len({*seen, *first_observations(1)}) == 2 * len(seen) == 12
 
 
-@needs_envpool
 def test_a_pool_brings_its_goal_and_its_time_limit():
     source = probe(EnvConfig(id="envpool:make", kwargs={"task_id": "CartPole-v1"}), 0).source
     assert (source.goal, source.step_limit) == (475, 500)
 
 
-@needs_envpool
 @pytest.mark.parametrize(
     ("name", "kwargs", "words"),
     [
