@@ -59,6 +59,43 @@ class Nim(AECEnv):
         pass
 
 
+class Story(Nim):
+    """Three agents go through fixed turns, whatever they choose. Each sees its seat and the turn.
+
+    The first moves twice running, the third is put out, and a time limit ends the other two.
+    """
+
+    possible_agents = ("a", "b", "c")
+    movers = "aabcabaa"
+    payments = (
+        *((0, 1, 2), (4, 0, 0), (8, 0, 16), (64, 0, 32)),
+        *((0, 256, -128), (512, 0, 0), (1024, 2048, 0)),
+    )
+
+    def observation_space(self, agent):
+        return spaces.Box(0, 9, (2,))
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed)
+        self.turn, self.agent_selection = 0, "a"
+
+    def observe(self, agent):
+        return np.float32([self.possible_agents.index(agent), self.turn])
+
+    def step(self, action):
+        mover = self.agent_selection
+        if self.terminations[mover] or self.truncations[mover]:
+            return self._was_dead_step(action)
+        paid = dict(zip(self.possible_agents, self.payments[self.turn], strict=True))
+        self.turn += 1
+        self.rewards = {agent: paid[agent] for agent in self.agents}
+        self.terminations = {agent: (agent, self.turn) == ("c", 5) for agent in self.agents}
+        self.truncations = dict.fromkeys(self.agents, self.turn == 7)
+        self.agent_selection, self._cumulative_rewards[mover] = self.movers[self.turn], 0
+        self._accumulate_rewards()
+        return self._deads_step_first()
+
+
 class Tenfold(BaseWrapper):
     def last(self, observe=True):
         seen, paid, *rest = self.env.last(observe)

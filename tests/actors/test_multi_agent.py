@@ -1,13 +1,15 @@
 """What a collector makes of turns and of several players, move by move."""
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 import torch
+from gymnasium import spaces
 from pettingzoo.utils import parallel_to_aec
 
 import tiltyard
-from tests.running import Roles, make_plan
-from tests.toy_contests import Nim, contest, script
+from tests.running import Roles, make_plan, train
+from tests.toy_contests import Nim, Story, contest, script
 from tests.toy_worlds import Party, world
 from tiltyard.learner.replay import NStepAdder
 from tiltyard.policies.blueprint import write_weights
@@ -50,6 +52,49 @@ def test_a_transition_runs_to_the_seats_next_turn_wherever_rollouts_end(steps):
     assert np.add(returns[::2], returns[1::2]) == pytest.approx(9 / 8)
     taken = sum(envelope.steps for envelope, _ in rollouts)
     assert 48 * 4 - 4 * 2 <= taken <= 48 * 4  # Only each agent's latest move is still open.
+
+
+@pytest.mark.parametrize("steps", [1, 7])
+def test_three_agents_with_a_double_move_and_an_exit_against_worked_numbers(steps):
+    roles = Roles(contest("Story") | {"env.count": 1, "collect.steps": steps})
+    moves, returns = [], []
+    for _ in range(7 // steps):
+        envelope, segment = roles.collect()
+        seat, turn = segment.observations[:-1].transpose(2, 0, 1)
+        columns = seat, turn, segment.next_observations()[..., 1], segment.rewards
+        moves += np.stack([*columns, segment.terminated], 2)[segment.valid].tolist()
+        returns += envelope.returns
+    assert sorted(moves) == [
+        [0, 0, 1, 0, False],
+        [0, 1, 4, 4 + 8 + 64, False],
+        [0, 4, 6, 512, False],
+        [0, 6, 7, 1024, False],
+        [1, 2, 5, 1 + 256, False],
+        [1, 5, 7, 2048, False],
+        [2, 3, 5, 2 + 16 + 32 - 128, True],
+    ]
+    assert returns == [1612, 2305, -78]
+
+
+def test_a_game_that_is_cut_off_counts_and_records_what_the_waiting_agents_are_owed(run):
+    train(run, contest("Story") | {"eval.max_steps": 4, "stop.updates": 1})
+    record = run.with_name("moves.parquet")
+    assert tiltyard.evaluate(run, episodes=1, record=record).mean_return == (76 + 1 + 50) / 3
+    assert sum(pq.read_table(record)["reward"].to_pylist()) == 76 + 1 + 50
+
+
+class LateMask(Story):
+    def action_space(self, agent):
+        return spaces.Discrete(3 if agent == "c" else 2)
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed)
+        self.infos["c"] = {"action_mask": np.int8([0, 0, 1])}
+
+
+def test_an_agent_whose_first_turn_comes_late_may_have_a_mask_in_its_info():
+    segment = Roles({"env.id": f"{__name__}:LateMask", "agents.c": "late"}).collect()[1]["late"]
+    assert set(segment.actions[segment.valid].flat) == {2}
 
 
 def test_n_step_returns_keep_to_one_agent_and_lose_no_move():

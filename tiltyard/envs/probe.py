@@ -30,6 +30,7 @@ from tiltyard.envs.source import BuiltIn, EnvConfig, EnvRegistry, EnvSource, Mad
 from tiltyard.envs.watchdog import watchdog
 
 OPENING_SECONDS = 300.0  # A simulator that steps quickly may still start slowly.
+_EXTRA_TURNS = 1000  # Some agents may move many times before another's first turn shows its mask.
 _OLD_GYM = (
     "It follows the old Gym interface. Subclass gymnasium.Env, let reset(*, seed=None, "
     "options=None) return (observation, info), and let step return "
@@ -219,10 +220,11 @@ def _probe_game(env: Any, name: str) -> Seats:
 
     if seats.takes_turns:
         game = TurnBasedGame(env, None, name)
-        turns = game.reset(0)
-        for _ in seats.agents:
-            if (turn := next((each for each in turns if each.moves), None)) is None:
+        turns, unseen = game.reset(0), set(seats.agents)
+        for _ in range(len(unseen) + _EXTRA_TURNS):
+            if not unseen or (turn := next((each for each in turns if each.moves), None)) is None:
                 break
+            unseen.discard(str(turn.agent))
             turns = game.step({turn.agent: first_action(*turn[:3])})
     else:
         seen, infos = _unpack(env.reset(seed=0), 2, f"{name}'s reset")

@@ -135,7 +135,7 @@ class Matches:
     def cut_off(self, match: Match) -> None:
         """End a game that is still going on, and count what has been earned so far."""
         for agent, reward in match.game.unpaid().items():
-            match.seats[agent].total += float(reward)
+            self._pay(match, match.seats[agent], Turn(agent, None, None, 0, reward, moves=False))
         for seat in match.seats.values():
             if seat.view and not seat.has_left:
                 self._leave(match, seat, seat.view.info, terminated=False)
