@@ -13,6 +13,7 @@ from tests.toy_contests import Nim, Story, contest, script
 from tests.toy_worlds import Party, world
 from tiltyard.learner.replay import NStepAdder
 from tiltyard.policies.blueprint import write_weights
+from tiltyard.workloads import base
 
 PILE = 3  # The mask comes first among the features, and then the pile, one-hot.
 ALONE = {"self_play.enabled": False, "eval.opponent": None}
@@ -203,7 +204,10 @@ def test_a_faulty_game_or_script_is_named(keys, cause):
         (contest("Nim"), True),
         (contest("Nim", prizes=[1, 0]), True),
         (contest("Quiz", sizes=[3, 3], contest=True), True),
+        (contest("Nim", toll=-0.01), True),
         (contest("Nim", prizes=[1, 1]), False),
+        (contest("Story"), False),
+        (contest("Nim", prizes=[0, 0]), False),  # as a joint task that random play never solves
         (contest("Quiz", sizes=[3, 3]), False),
         (world("Party"), False),
     ],
@@ -212,3 +216,10 @@ def test_only_a_contest_gets_a_pool_and_an_opponent_unasked(keys, is_contest):
     stored = make_plan(keys).config.to_values()
     assert ("self_play" in stored) == is_contest
     assert stored["eval"].get("opponent") == (["random"] if is_contest else None)
+
+
+def test_the_stored_config_repeats_a_run_whose_user_overruled_the_guess():
+    stored = make_plan(contest("Nim") | ALONE).config.to_values()
+    again = base.make_plan(base.build_workload(stored), machine=base.Machine())
+    assert not again.lineup.opponents
+    assert "If they compete, give self_play=true" in again.events[0][1]

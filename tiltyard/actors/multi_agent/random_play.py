@@ -14,14 +14,18 @@ from tiltyard.core.spaces import Spaces
 from tiltyard.envs.multi_agent import Seats
 
 MOST_GAMES, MOST_STEPS = 20, 2000
+MOST_UNPAID_STEPS = 10_000  # Random play draws most games of chess, and each is long.
 # Where the returns sum to a constant other than 0, so many games and such a share need a winner.
 _ENOUGH_GAMES, _USUAL_SHARE = 4, 0.7
+# The variance of the returns' sum is the sum of their variances if the agents do not affect each
+# other. In a contest, at most this share of that is left over.
+_LEFT_OVER = 0.25
 
 
 class RandomPlay(NamedTuple):
     """What random play has shown of a game."""
 
-    is_contest: bool  # One agent's gain is another's loss, so the mean return never changes.
+    is_contest: bool  # One agent's gain is another's loss, so the mean return says nothing.
     length: float  # steps in a game
 
 
@@ -38,9 +42,9 @@ def play_at_random(matches: Matches, seats: Seats) -> RandomPlay:
     games: list[list[float]] = []
     steps = 0
     with suppress(ActorLost):  # Training deals with an environment that fails now and then.
-        while len(games) < MOST_GAMES and steps < MOST_STEPS and _have_one_total(games):
+        while steps < (limit := _step_limit(games, seats)):
             matches.begin(match, players, frozenset(), len(games))
-            while match.to_move and steps < MOST_STEPS:
+            while match.to_move and steps < limit:
                 matches.step()
                 steps += 1
             if match.to_move:
@@ -51,8 +55,11 @@ def play_at_random(matches: Matches, seats: Seats) -> RandomPlay:
     return RandomPlay(_is_contest(games, seats), max(1, steps / max(1, len(games))))
 
 
-def _decided(games: Sequence[list[float]]) -> list[list[float]]:
-    return [returns for returns in games if max(returns) > min(returns)]
+def _step_limit(games: Sequence[list[float]], seats: Seats) -> int:
+    """Return how many steps to take in all, given the returns of the games so far."""
+    if len(games) == MOST_GAMES or (seats.is_simultaneous and not _have_one_total(games)):
+        return 0
+    return MOST_STEPS if seats.is_simultaneous or np.any(games) else MOST_UNPAID_STEPS
 
 
 def _have_one_total(games: Sequence[list[float]]) -> bool:
@@ -62,11 +69,13 @@ def _have_one_total(games: Sequence[list[float]]) -> bool:
 
 
 def _is_contest(games: Sequence[list[float]], seats: Seats) -> bool:
-    if not (decided := _decided(games)):
-        # Random play rarely wins at chess. A game with true turns and no pay is taken for such.
-        return len(seats.agents) > 1 and not seats.is_simultaneous and not np.any(games)
+    if not (decided := [returns for returns in games if max(returns) > min(returns)]):
+        return False
+    if not _have_one_total(games):  # A small cost or bonus may lie on top of a win and a loss.
+        is_known = not seats.is_simultaneous and len(games) >= MOST_GAMES // 2
+        return is_known and bool(np.sum(games, 1).var() < _LEFT_OVER * np.var(games, 0).sum())
     is_zero_sum = math.isclose(math.fsum(decided[0]), 0, abs_tol=1e-6)
     # Agents who each succeed now and then, whatever the others do, have one total by accident.
     is_usual = len(decided) >= max(_ENOUGH_GAMES, _USUAL_SHARE * len(games))
     winners = {int(np.argmax(returns)) for returns in decided}
-    return _have_one_total(games) and (is_zero_sum or (is_usual and len(winners) > 1))
+    return is_zero_sum or (is_usual and len(winners) > 1)

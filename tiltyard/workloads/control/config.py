@@ -161,9 +161,9 @@ class ControlRun(RunConfig):
         for key in LINEUP_KEYS:
             if getattr(self, key) in (None, {}, SelfPlayConfig()):
                 del values[key]
-        for key in ("opponent", "opening"):
-            if values["eval"][key] in (None, []):
-                del values["eval"][key]
+        # A user's own null stays, or a run from the stored config would choose for itself.
+        for key in {"opponent", "opening"} - self.eval.model_fields_set:
+            del values["eval"][key]
         if self.eval.env == EvalEnvConfig():
             del values["eval"]["env"]
         return values

@@ -265,6 +265,8 @@ def _describe(config: ControlRun, environment: Environment, lineup: Lineup) -> I
         yield "Earlier checkpoints join in as opponents."
     if lineup.opponents:
         yield f"The score is the return against {' and '.join(lineup.opponents)}."
+    elif len(lineup.sides) > 1 and not config.has_fixed_agents:
+        yield "The score is the mean return of all agents. If they compete, give self_play=true."
 
 
 def evaluation_spec(config: ControlRun, environment: Environment, lineup: Lineup) -> EvaluationSpec:
