@@ -152,6 +152,21 @@ def test_two_learners_in_a_contest_are_each_scored_against_random_play(run):
     assert set(column(run, "train/mean_return")) == {0}
 
 
+@pytest.mark.parametrize(
+    ("teams", "sides"),
+    [([], [{0, 2}, {1, 3}]), ([["red_0", "blue_0"], "*_1"], [{0, 1}, {2, 3}])],
+)
+def test_teams_go_by_the_agents_names_unless_they_are_given(teams, sides):
+    keys = contest("Quiz", sizes=[2] * 4, contest=True) | {"self_play.teams": teams}
+    assert list(make_plan(keys).lineup.sides) == sides
+
+
+def test_a_crowd_is_not_scored_from_each_of_its_seats():
+    keys = contest("Quiz", sizes=[2] * 40) | {"eval.opponent": "random"}
+    keys["self_play.teams"] = [f"{side}_{n}" for n in range(20) for side in ("red", "blue")]
+    assert make_plan(keys).evaluator().build.args[1].lineup.sides[:2] == ({0}, {3})
+
+
 def test_an_old_run_of_a_parallel_contest_goes_on_as_it_was_trained(run):
     off = {"self_play.enabled": None, "eval.opponent": None, "stop.updates": 1}
     with pytest.MonkeyPatch.context() as patch:  # It stores none of the new keys.

@@ -22,7 +22,7 @@ class SelfPlayConfig(Section):
     every: int = Field(20, ge=1)  # updates between additions to the pool
     size: int = Field(16, ge=2, le=256)
     latest: float = Field(0.5, ge=0, le=1)  # This share of games is between the latest weights.
-    teams: tuple[str, ...] = ()  # Each is a pattern for the agents of one side.
+    teams: tuple[str | tuple[str, ...], ...] = ()  # Each has one or more patterns for its agents.
 
 
 class SelfPlay:

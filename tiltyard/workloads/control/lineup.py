@@ -120,14 +120,23 @@ class LineupReader:
         ours = frozenset(i for i, spec in enumerate(self.seats) if spec.name in names)
         if not ours:
             raise BadInput(f"The policy {only} plays no agent of this game.")
-        if patterns := self._config.self_play.teams:
-            teams = [frozenset(self._matching(each, "self_play.teams")) for each in patterns]
+        if teams := [self._team(patterns) for patterns in self._config.self_play.teams]:
             for seat in (seat for seat in ours if sum(seat in team for team in teams) != 1):
                 raise BadInput(f"self_play.teams must put {self._seats.agents[seat]} in one team.")
             return tuple(team & ours for team in teams if team & ours)
         if len(set(self.seats)) == 1:
-            return tuple(frozenset([seat]) for seat in sorted(ours))
+            # PettingZoo names the agents of a team red_0, red_1 and so on.
+            kinds = [re.sub(r"_\d+$", "", agent) for agent in self._seats.agents]
+            if len(set(kinds)) == 1:
+                return tuple(frozenset([seat]) for seat in sorted(ours))
+            return tuple(
+                frozenset(i for i in ours if kinds[i] == kind) for kind in dict.fromkeys(kinds)
+            )
         return tuple(frozenset(i for i in ours if self.seats[i].name == name) for name in names)
+
+    def _team(self, patterns: str | Iterable[str]) -> frozenset[int]:
+        listed = [patterns] if isinstance(patterns, str) else patterns
+        return frozenset(i for each in listed for i in self._matching(each, "self_play.teams"))
 
     def _refuse_learner_as_opponent(self, value: str) -> None:
         is_name = re.fullmatch(POLICY_NAME, value) and value != RANDOM

@@ -3,6 +3,7 @@
 A parallel game that one policy plays alone needs none of this, and runs like any environment.
 """
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, fields, replace
@@ -39,6 +40,7 @@ from tiltyard.workloads.control.plan import ControlPlan, array_bytes, check_memo
 
 # By default, an evaluation against an opponent has about so many steps, in so many games.
 _EVALUATION_STEPS, _FEWEST_GAMES, _MOST_GAMES = 5000, 10, 200
+_MOST_SIDES = 16  # that one policy is scored from
 _POOL_COPIES = 3  # beside each collector's: in the object store, and twice as it is saved
 
 
@@ -273,6 +275,8 @@ def evaluation_spec(config: ControlRun, environment: Environment, lineup: Lineup
     """Return the games of an evaluation. With no opponent, all the sides keep their seats."""
     if not lineup.opponents:
         lineup = replace(lineup, sides=(frozenset().union(*lineup.sides),))
+    elif len(set(lineup.seats)) == 1:  # Each side costs a game, and a crowd has thousands.
+        lineup = replace(lineup, sides=lineup.sides[:: math.ceil(len(lineup.sides) / _MOST_SIDES)])
     evaluation = config.eval
     limit = evaluation.step_limit(environment)
     return EvaluationSpec(lineup, evaluation.episodes, limit, evaluation.opening, config.seed)
