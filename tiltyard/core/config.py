@@ -44,6 +44,8 @@ _FOREIGN_KEYS = {
     "num_env_runners": "collect.actors",
     "num_envs_per_env_runner": "env.count, over all collectors",
     "num_learners": "learner.count",
+    "policies_to_train": "policies.NAME.frozen=true, for each of the others",
+    "policy_mapping_fn": "agents, which maps each agent's name or pattern to a policy",
     "rollout_fragment_length": "collect.steps",
     "target_network_update_freq": "policy.target_every, in gradient steps",
     "target_policy_noise": "policy.target_noise",

@@ -3,6 +3,7 @@
 import copy
 import inspect
 import pkgutil
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from inspect import Parameter
@@ -384,6 +385,10 @@ def _find_maker(config: EnvConfig) -> EnvSpec | Callable[..., Any]:
     factory: Callable[..., Any] = references.resolve(reference, "env.id")
     if is_instance(factory):
         return Copier(factory)
+    if inspect.ismodule(factory):
+        raise BadInput(
+            f"env.id names a module. Name its factory too, as in {module_name}.{name}:env."
+        )
     if not callable(factory):
         raise BadInput("env.id should be an id, or a class or function that makes an environment.")
     return factory
@@ -398,6 +403,8 @@ def _find_spec(name: str) -> EnvSpec:
             " Give a Gymnasium id, module:Id-v0 if a module registers it, or module:factory."
             " For a name from ray.tune.register_env, give the module that calls it as env.module."
         )
+        if re.fullmatch(r"(\w+\.)+\w+", name):  # PettingZoo's games are modules.
+            hint = f" If that is a module, name its factory too, as in {name}:env."
         raise BadInput(f"Unknown environment {name}.{hint}")
     spec = copy.copy(registered)
     try:

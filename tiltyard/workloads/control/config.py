@@ -62,6 +62,7 @@ class ControlRun(RunConfig):
         }
         if isinstance(values.get("self_play"), bool):
             values = {**values, "self_play": {"enabled": values["self_play"]}}
+        _refuse_other_forms(values.get("agents", {}), values.get("policies", {}))
         return super()._validate({key: values[key] for key in values if key not in unused})
 
     @field_validator("agents", "policies", mode="before")
@@ -167,6 +168,32 @@ class ControlRun(RunConfig):
         if self.eval.env == EvalEnvConfig():
             del values["eval"]["env"]
         return values
+
+
+def _refuse_other_forms(agents: Any, policies: Any) -> None:
+    """Show the form of `agents` and `policies` to a user who has guessed another."""
+    example = "agents: {player_0: red, player_1: blue}"
+    if not isinstance(agents, Mapping):
+        raise BadInput(f"agents maps each agent's name or pattern to its player, as in {example}.")
+    for name, value in agents.items():
+        if isinstance(value, list):
+            turned = ", ".join(f"{agent}: {name}" for agent in value[:4])
+            raise BadInput(
+                "agents maps each agent to its player, and not a policy to its agents. "
+                f"Write agents: {{{turned}}}."
+            )
+        if isinstance(value, Mapping):
+            raise BadInput(
+                f"agents.{name} only names a player. A policy's keys go under policies, as in "
+                f"agents.{name}=red policies.red.init=runs/older policies.red.frozen=true."
+            )
+    if not isinstance(policies, Mapping) or not all(
+        isinstance(entry, Mapping | None) for entry in policies.values()
+    ):
+        raise BadInput(
+            "policies has the keys in which each policy differs, as in policies: "
+            f"{{red: {{lr: 0.001}}, blue: {{frozen: true}}}}. They get their names in {example}."
+        )
 
 
 def _who_plays(values: Mapping[str, Any]) -> list[Any]:

@@ -17,7 +17,7 @@ from tiltyard.core.spaces import Spaces
 from tiltyard.envs.probe import Environment
 from tiltyard.policies.base import PolicyConfig
 from tiltyard.policies.blueprint import Blueprint, check_weights, read_weights
-from tiltyard.policies.registry import read_policy_config, stored_name
+from tiltyard.policies.registry import is_policy, read_policy_config, stored_name
 from tiltyard.runs.checkpoints import Checkpoint
 from tiltyard.runs.folder import RunFolder
 from tiltyard.workloads.control import rllib
@@ -249,10 +249,18 @@ class LineupReader:
             if inherited := start and _model_keys(start.config["policy"], general, base):
                 inherit_approval({"policies": {name: inherited}})
                 entry = self.entries[name] = inherited | entry
-        if stored_name(str(entry.get("name", base["name"]))) != base["name"]:
+        is_called_one = is_policy(name) and "init" not in entry  # as in agents.player_1=dqn
+        algorithm = str(entry.get("name", name if is_called_one else base["name"]))
+        if stored_name(algorithm) != base["name"]:
             raise BadInput(
-                f"policies.{name}.name={entry['name']}, but all the policies that learn use the "
-                f"one algorithm of policy.name, {base['name']}."
+                f"The policy {name} cannot learn by {algorithm}: all that learn use the one "
+                f"algorithm of policy.name, {base['name']}. Train it in a run of its own, and give "
+                f"that run's folder as agents.{agent}."
+            )
+        if name == "frozen":
+            raise BadInput(
+                f"The policy that is named frozen would learn. Give a run's folder as "
+                f"agents.{agent}, or policies.frozen.frozen=true."
             )
         policy = self._policy_config(name, base | own_keys(entry))
         if start and not self._own and is_clone(start.config) and "init" in entry:
@@ -291,7 +299,9 @@ class LineupReader:
         try:
             return read_policy_config({"policy": values})
         except BadInput as error:
-            raise BadInput(re.sub(r"\bpolicy\.(?=\w)", f"policies.{name}.", str(error))) from None
+            message = re.sub(r"\bpolicy\.(?=\w)", f"policies.{name}.", str(error))
+            valid = f"Valid: {', '.join(ORIGIN_KEYS)}, name,"
+            raise BadInput(message.replace("Valid: name,", valid)) from None
 
 
 def _model_keys(

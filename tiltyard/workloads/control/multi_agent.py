@@ -20,6 +20,7 @@ from tiltyard.actors.multi_agent.random_play import play_at_random
 from tiltyard.core import seeds
 from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Weights, policy_metric, under_name
+from tiltyard.core.references import is_unimportable
 from tiltyard.core.schedules import Counters
 from tiltyard.envs.probe import Environment
 from tiltyard.learner.multi_policy import MultiPolicyLearner
@@ -149,6 +150,8 @@ def plan_lineup(
         reader.refuse_unused()
     if config.self_play.enabled and len(lineup.sides) < 2:
         raise BadInput("self_play needs two sides that learn, and this game has one.")
+    if len(lineup.learners) > 1:
+        _refuse_own_kl_target(config, lineup)
     plans = {
         name: _plan_alone(config, environment, lineup, spec, *reader.starts[name], machine)
         for name, spec in lineup.learners.items()
@@ -236,6 +239,15 @@ def _memory(config: ControlRun, plans: Mapping[str, ControlPlan]) -> dict[str, i
     return needs
 
 
+def _refuse_own_kl_target(config: ControlRun, lineup: Lineup) -> None:
+    for name in lineup.learners:
+        if "kl_penalty_target" in config.policies.get(name, {}):
+            raise BadInput(
+                f"policies.{name}.kl_penalty_target would do nothing, since one kl_coef adapts to "
+                "the mean KL of all the policies. Give policy.kl_penalty_target."
+            )
+
+
 def _refuse_changed_learners(lineup: Lineup, resumed: Checkpoint) -> None:
     remedy = "Start another run; init=RUN starts it from this one's weights."
     if set(lineup.learners) != set(before := learner_names(resumed)):
@@ -246,8 +258,8 @@ def _refuse_changed_learners(lineup: Lineup, resumed: Checkpoint) -> None:
         assert spec.blueprint
         old, policy = select_policy(resumed, name).config["policy"], spec.blueprint.config
         new = policy.model_dump(mode="json", by_alias=True)
-        for key in ("model_kwargs", *policy.fixed):
-            if old.get(key, new[key]) != new[key]:
+        for key in ("model", "model_kwargs", *policy.fixed):
+            if old.get(key, new[key]) != new[key] and not is_unimportable(old[key]):
                 raise BadInput(f"A resume cannot change policies.{name}.{key}. {remedy}")
 
 
