@@ -48,6 +48,14 @@ def test_a_full_pool_keeps_its_anchor_and_its_newest_and_drops_the_easier_of_a_c
     assert list(OpponentPool.restored(pool.state(), 2).members) == ["anchor", "newest"]
 
 
+def test_an_exploiter_that_still_wins_outlasts_members_that_are_beaten():
+    pool = pool_of(3, script=0, tactic=300)
+    pool.add("exploiter", {"weight": np.ones(2)}, {"side": "players"})
+    pool.record(results(script=(9, 10), tactic=(8, 10), exploiter=(1, 10)))
+    pool.add("newest", {})
+    assert list(pool.members) == ["script", "exploiter", "newest"]
+
+
 @pytest.mark.parametrize("gain", [0, 25])
 def test_the_rating_follows_the_true_strength_though_members_come_and_go(gain):
     rng, pool, strengths = np.random.default_rng(0), OpponentPool(8), {}

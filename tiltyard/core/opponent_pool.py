@@ -79,17 +79,20 @@ class OpponentPool:
         self._trim()
 
     def _trim(self) -> None:
-        """Drop the easier of the two closest in rating, so that every strength stays covered."""
+        """Drop the easier of the two closest in rating, so that every strength stays covered.
+
+        Those that the learner loses to go last, since no rating shows that one exploits a weakness.
+        """
         while len(self.members) > self.size:
             anchor, *_, newest = self.members
             ladder = sorted(self.members.values(), key=lambda member: member.rating)
             candidates = [
-                (above.rating - below.rating, -member.score, member.name)
+                (member.score < 0.5, above.rating - below.rating, -member.score, member.name)
                 for below, above in pairwise(ladder)
                 for member in (below, above)
                 if member.name not in (anchor, newest)
             ]
-            del self.members[min(candidates)[2]]
+            del self.members[min(candidates)[-1]]
 
     def shares(self) -> dict[str, float]:
         """Return the probability with which each member is to be drawn."""
