@@ -81,7 +81,8 @@ def test_a_game_that_is_cut_off_counts_and_records_what_the_waiting_agents_are_o
     train(run, contest("Story") | {"eval.max_steps": 4, "stop.updates": 1})
     record = run.with_name("moves.parquet")
     assert tiltyard.evaluate(run, episodes=1, record=record).mean_return == (76 + 1 + 50) / 3
-    assert sum(pq.read_table(record)["reward"].to_pylist()) == 76 + 1 + 50
+    moves = pq.read_table(record).to_pydict()
+    assert (moves["reward"], moves["truncated"]) == ([0, 76, 1, 50], [False, True, True, True])
 
 
 class LateMask(Story):

@@ -139,6 +139,9 @@ class Matches:
         for seat in match.seats.values():
             if seat.view and not seat.has_left:
                 self._leave(match, seat, seat.view.info, terminated=False)
+        for seat in match.to_move:
+            if log := self.logs.get(seat.player):
+                log.cut_off(seat.view.row)
         match.to_move = []
         self._settle(match)
 

@@ -40,6 +40,9 @@ class MoveLog(ABC):
     def add(self, row: int, move: Move) -> None:
         """Take a move whose reward and next observation are known."""
 
+    def cut_off(self, row: int) -> None:  # noqa: B027 - no game of training is cut off
+        """End an episode whose last move was taken before its game was cut off."""
+
 
 class EpisodeLog(MoveLog):
     """A log that hands on each whole episode, as for demonstrations."""
@@ -54,6 +57,11 @@ class EpisodeLog(MoveLog):
         self._moves.setdefault(row, []).append(move)
         if move.terminated or move.truncated:
             self._on_episode(self._moves.pop(row))
+
+    def cut_off(self, row: int) -> None:
+        if moves := self._moves.pop(row, None):
+            moves[-1].truncated = True
+            self._on_episode(moves)
 
 
 class RolloutLog(MoveLog):
