@@ -82,6 +82,13 @@ def test_init_takes_policies_by_name_or_one_for_a_run_of_its_own(pair, tmp_path)
         make_plan(contest("Quiz", sizes=[3, 3]) | {"init": pair})
 
 
+def test_a_run_with_one_learner_lends_its_frozen_policy_to_a_seat_of_other_spaces(pair, run):
+    keys = {"init": pair, "policies.blue.frozen": True, "stop.updates": 1}
+    train(run, contest("Quiz") | QUICK | PAIR | keys)
+    lineup = make_plan(contest("Quiz") | {"agents.blue_0": run}).lineup
+    assert lineup.seats[1].blueprint.config.hidden == (8,)
+
+
 def test_several_policies_resume_but_cannot_become_others(pair, run):
     shutil.copytree(pair, run)
     resume = {"out": run, "resume": True, "local": True, "quiet": True}

@@ -64,16 +64,23 @@ def own_keys(entry: Mapping[str, Any]) -> dict[str, Any]:
 def choose_policy(
     saved: Checkpoint, name: str | None, source: str, remedy: str, agent: str | None = None
 ) -> str:
-    """Return the named policy, or else the only learner, or the one that played `agent`."""
+    """Return the named policy, or the only learner if it suits `agent`, or else its player."""
     named, learners = stored_policies(saved), learner_names(saved)
     if name is not None:
         if name.lower() not in named:
             raise unknown_name(f"policy of {source}:", name, named)
         return name.lower()
-    fitting = [each for each in learners if len(learners) == 1 or agent in named[each]["agents"]]
-    if not fitting:
+    played = [each for each in (*learners, *named) if agent in named[each]["agents"]]
+    if len(learners) == 1 and not (played and _have_other_spaces(named, learners[0], played[0])):
+        return learners[0]
+    if not played:
         raise BadInput(f"{source} trained the policies {', '.join(learners)}. Name one: {remedy}.")
-    return fitting[0]
+    return played[0]
+
+
+def _have_other_spaces(named: Mapping[str, Any], one: str, other: str) -> bool:
+    ours, theirs = named[one]["spaces"], named[other]["spaces"]
+    return any(ours[kind] != theirs[kind] for kind in ("observation", "action"))
 
 
 def select_policy(saved: Checkpoint, name: str) -> Checkpoint:
