@@ -196,6 +196,7 @@ def test_an_old_run_of_a_parallel_contest_goes_on_as_it_was_trained(run):
         ({"policy_mapping_fn": "a:b"}, "Here that is agents"),
         ({"agents.first": "red", "policies.red.trainable": False}, "Valid: frozen, init, "),
         ({"agents": {"first": "ppo", "second": "dqn"}}, "dqn cannot learn by dqn"),
+        ({"eval.opponent": {"run": "runs/four"}}, "should be random, .* or a run's folder"),
         ({"agents.first": "frozen"}, "named frozen would learn"),
         ({"agents.first": "red", "policies.red.kl_penalty_target": 1}, "would do nothing"),
         ({"env.id": "pettingzoo.classic.tictactoe_v3"}, "pettingzoo.classic.tictactoe_v3:env"),

@@ -30,11 +30,13 @@ class BaseEvalConfig(Section):
 
 def _player_name(written: Any) -> Any:
     text = str(written) if type(written) is int else written
-    return text.lower() if isinstance(text, str) and re.fullmatch(r"[\w-]+", text) else text
+    if not isinstance(text, str):
+        raise ValueError("should be random, a policy's name, a function, or a run's folder")
+    return text.lower() if re.fullmatch(r"[\w-]+", text) else text
 
 
 def _as_list(written: Any) -> Any:
-    return [written] if isinstance(written, str) else written or []
+    return written if isinstance(written, list | tuple) else [written] if written else []
 
 
 # This is a policy's name, `random`, a script as module:function, or a run's folder.
