@@ -6,6 +6,7 @@ from PIL import Image
 import tiltyard
 from tests.running import cli_here, column, make_plan, train
 from tiltyard.actors.collector import _EpisodeTally
+from tiltyard.envs.atari import find_fire
 from tiltyard.envs.probe import probe
 from tiltyard.envs.source import EnvConfig
 
@@ -24,10 +25,17 @@ def played(name, action, kwargs, *, restarts=True):
     return outcomes
 
 
-def test_lives_end_episodes_for_learning_and_the_score_is_the_whole_games():
-    outcomes = played("ALE/SpaceInvaders-v5", FIRE, FOR_LEARNING | {"repeat_action_probability": 0})
+def own_games(num_envs, **kwargs):
+    from ale_py.vector_env import AtariVectorEnv
+
+    return gymnasium.vector.VectorWrapper(AtariVectorEnv("space_invaders", num_envs, **kwargs))
+
+
+@pytest.mark.parametrize("name", ["ALE/SpaceInvaders-v5", f"{__name__}:own_games"])
+def test_lives_end_episodes_for_learning_and_the_score_is_the_whole_games(name):
+    outcomes = played(name, FIRE, FOR_LEARNING | {"repeat_action_probability": 0})
     bare = gymnasium.make_vec(
-        "ALE/SpaceInvaders-v5", 1, reward_clipping=False, repeat_action_probability=0
+        "ale_py:ALE/SpaceInvaders-v5", 1, reward_clipping=False, repeat_action_probability=0
     )
     bare.reset(seed=0)
     steps = [bare.step(np.array([FIRE]))[1:3] for _ in outcomes]
@@ -48,6 +56,27 @@ def test_a_policy_that_never_fires_still_plays_breakout_to_its_end():
     assert [step for step in outcomes if step.terminated[0]] == outcomes[-1:]
     stalled = played("ALE/Breakout-v5", NOOP, limit | {"use_fire_reset": False})
     assert (len(stalled), stalled[-1].truncated[0]) == (250, True)
+
+
+@pytest.mark.parametrize(("game", "place"), [("pong", 1), ("backgammon", 0), ("freeway", None)])
+def test_fire_is_found_among_a_games_own_actions(game, place):
+    assert find_fire(game, full_action_space=False) == place
+
+
+class Preprocessing(gymnasium.Wrapper):
+    """Gymnasium's own needs OpenCV."""
+
+    def __init__(self, env, terminal_on_life_loss):
+        super().__init__(env)
+        self.terminal_on_life_loss = terminal_on_life_loss
+
+
+@pytest.mark.parametrize("ends", [True, False])
+def test_a_wrapper_that_ends_a_game_at_its_first_life_is_warned_of(ends):
+    plan = make_plan(
+        {"env.wrappers": {f"{__name__}:Preprocessing": {"terminal_on_life_loss": ends}}}
+    )
+    assert any("points of one life" in note for note in plan.notes) == ends
 
 
 def test_an_id_without_frameskip_gets_the_standard_preprocessing():

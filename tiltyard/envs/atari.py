@@ -5,7 +5,7 @@ it, where the batch can tell what is learned from what is scored.
 """
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -17,10 +17,12 @@ from gymnasium.wrappers.vector import TransformReward
 
 from tiltyard.core.errors import BadInput, suggest
 from tiltyard.core.payloads import Array
+from tiltyard.envs.wrappers import layers_of
 
 FRAMESKIP = 4
-_FIRE = 1  # This is its number in ALE, and its place in every action set that has it.
+_FIRE = 1  # This is its number in ALE, and its place in the full action set.
 _PRESSES = 2  # Sticky actions swallow one step's press once in 256 times.
+_WHOLE_GAMES = {"episodic_life": False, "life_loss_info": False, "reward_clipping": False}
 _SCREEN = {"img_height": 210, "img_width": 160, "grayscale": False, "stack_num": 1}
 # These say nothing of an episode, and would each become a metric.
 _BOOKKEEPING = ("env_id", "frame_number", "reward", "terminated", "ram")
@@ -32,29 +34,29 @@ class Lives(VectorWrapper):
     Games such as Breakout wait for that press, which a deterministic policy may never make.
     """
 
-    def __init__(self, env: Any, *, is_episodic: bool, presses_fire: bool) -> None:
+    def __init__(self, env: Any, *, is_episodic: bool, fire: int | None) -> None:
         super().__init__(env)
         self.is_episodic = is_episodic  # If so, a lost life ends an episode for learning.
         self.lost = np.zeros(env.num_envs, bool)  # in the last step, with the game going on
-        self._presses = _PRESSES * (presses_fire and isinstance(env.single_action_space, Discrete))
+        self._fire = fire if isinstance(env.single_action_space, Discrete) else None
         self._resets_late = env.unwrapped.autoreset_mode is AutoresetMode.NEXT_STEP
 
     def reset(self, *, seed: Any = None, options: Any = None) -> Any:
         observations, info = self.env.reset(seed=seed, options=options)
         self._lives, self._ended = np.array(info["lives"]), np.zeros(self.num_envs, bool)
-        self._presses_left = np.full(self.num_envs, self._presses)
+        self._presses_left = np.full(self.num_envs, _PRESSES)
         return observations, _without_bookkeeping(info)
 
     def step(self, actions: Any) -> Any:
-        if self._presses:
-            actions = np.where(self._presses_left > 0, _FIRE, actions)
+        if self._fire is not None:
+            actions = np.where(self._presses_left > 0, self._fire, actions)
         observations, rewards, terminated, truncated, info = self.env.step(actions)
         lives, ended = np.array(info["lives"]), terminated | truncated
         # Some games run on for a few frames with no life left.
         self.lost = (lives < self._lives) & (lives > 0) & ~ended & ~self._ended
         self._presses_left -= 1
-        self._presses_left[self.lost] = self._presses
-        self._presses_left[ended] = self._presses + self._resets_late
+        self._presses_left[self.lost] = _PRESSES
+        self._presses_left[ended] = _PRESSES + self._resets_late
         self._lives, self._ended = lives, ended
         return observations, rewards, terminated, truncated, _without_bookkeeping(info)
 
@@ -83,22 +85,26 @@ class _Screen(VectorWrapper):
         return tuple(self._frames[:, -1])
 
 
-def for_learning(env: Any, *, is_episodic: bool, presses_fire: bool, clips: bool) -> Any:
+def for_learning(env: Any, *, is_episodic: bool, fire: int | None, clips: bool) -> Any:
     """Wrap whole games that pay their true rewards in the layers that a policy learns behind."""
-    env = Lives(env, is_episodic=is_episodic, presses_fire=presses_fire)
+    env = Lives(env, is_episodic=is_episodic, fire=fire)
     return TransformReward(env, np.sign) if clips else env
 
 
-def has_fire(game: str, *, full_action_space: bool) -> bool:
-    """Return whether FIRE alone is among a game's actions."""
+def find_fire(game: str, *, full_action_space: bool) -> int | None:
+    """Return the place of FIRE alone among a game's actions, if it has one."""
     from ale_py import ALEInterface, LoggerMode, roms
 
     if full_action_space:
-        return True
+        return _FIRE
     ALEInterface.setLoggerMode(LoggerMode.Error)
     emulator = ALEInterface()
     emulator.loadROM(str(roms.get_rom_path(game)))
-    return _FIRE in (action.value for action in emulator.getMinimalActionSet())
+    return _fire_among(emulator.getMinimalActionSet())
+
+
+def _fire_among(actions: Iterable[Any]) -> int | None:
+    return next((place for place, action in enumerate(actions) if action.value == _FIRE), None)
 
 
 def make_games(
@@ -119,17 +125,59 @@ def make_games(
     frameskip = kwargs.get("frameskip", FRAMESKIP)
     if max_episode_steps:
         kwargs["max_num_frames_per_episode"] = max_episode_steps * frameskip
-    kwargs |= {"num_envs": num_envs, "num_threads": num_threads, "reward_clipping": False}
-    kwargs |= {"use_fire_reset": use_fire_reset}
+    kwargs |= {"num_envs": num_envs, "num_threads": num_threads, "use_fire_reset": use_fire_reset}
+    kwargs |= _WHOLE_GAMES
     env: Any = AtariVectorEnv(**kwargs)
-    presses_fire = use_fire_reset and _FIRE in (action.value for action in env.ale.get_action_set())
     if render_mode:
-        kwargs |= _SCREEN
-        env = _Screen(env, AtariVectorEnv(**kwargs), frameskip)
+        env = _Screen(env, AtariVectorEnv(**kwargs | _SCREEN), frameskip)
+    fire = _fire_among(env.unwrapped.ale.get_action_set()) if use_fire_reset else None
     is_episodic = episodic_life or life_loss_info
-    return for_learning(
-        env, is_episodic=is_episodic, presses_fire=presses_fire, clips=reward_clipping
+    return for_learning(env, is_episodic=is_episodic, fire=fire, clips=reward_clipping)
+
+
+def with_whole_games(make: Callable[[], Any]) -> Any:
+    """Return what `make` makes. If that is ALE's vector environment, it gets our layers too.
+
+    ALE clips in C++ and keeps no record of its arguments. So it is made a second time, to see them.
+    """
+    layers = layers_of(env := make())
+    is_ale = any(kind.__module__ == "ale_py.vector_env" for kind in type(layers[0]).__mro__)
+    if not is_ale or any(isinstance(layer, Lives) for layer in layers):
+        return env
+    from unittest.mock import patch
+
+    from ale_py import ALEVectorInterface
+
+    def whole_games(**arguments: Any) -> Any:
+        return ALEVectorInterface(**arguments | _WHOLE_GAMES)
+
+    env.close()
+    with patch("ale_py.ALEVectorInterface", side_effect=whole_games) as made:
+        games, *wrappers = layers_of(make())
+    if made.call_args is None:
+        raise BadInput("A factory must make a new AtariVectorEnv each time that it is called.")
+    asked = made.call_args.kwargs
+    inner = for_learning(
+        games,
+        is_episodic=asked["episodic_life"] or asked["life_loss_info"],
+        fire=_fire_among(games.ale.get_action_set()) if asked["use_fire_reset"] else None,
+        clips=asked["reward_clipping"],
     )
+    if not wrappers:
+        return inner
+    wrappers[0].env = inner
+    return wrappers[-1]
+
+
+def cautions(env: Any) -> Iterator[str]:
+    """Yield a warning if a wrapper of Gymnasium's or Stable-Baselines3's hides the whole game."""
+    for layer in layers_of(env):
+        name = type(layer).__name__
+        if name == "EpisodicLifeEnv" or getattr(layer, "__dict__", {}).get("terminal_on_life_loss"):
+            yield (
+                f"{name} ends an episode at a lost life, so returns count the points of one life. "
+                "The recipe atari learns from single lives too, but scores whole games."
+            )
 
 
 def on_vector_env(spec: EnvSpec, kwargs: Mapping[str, Any], *, is_wrapped: bool) -> EnvSpec:

@@ -63,11 +63,11 @@ def with_seeds(env: Any) -> Any:
     if "noop_max" not in config._fields:  # Only Atari has it.
         return SeededPool(env)
     require_extra(PACKAGE, "ale_py")
-    has_fire = atari.has_fire(config.task, full_action_space=config.full_action_space)
+    fire = atari.find_fire(config.task, full_action_space=config.full_action_space)
     return atari.for_learning(
         SeededPool(env, episodic_life=False, reward_clip=False),
         is_episodic=config.episodic_life,
-        presses_fire=config.use_fire_reset and has_fire,
+        fire=fire if config.use_fire_reset else None,
         clips=config.reward_clip,
     )
 

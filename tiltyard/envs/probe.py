@@ -13,7 +13,7 @@ import numpy as np
 from tiltyard.core.errors import BadInput, wrap_user_errors
 from tiltyard.core.payloads import Array
 from tiltyard.core.spaces import ActionLayout, ObservationLayout, Spaces
-from tiltyard.envs import wrappers
+from tiltyard.envs import atari, wrappers
 from tiltyard.envs.batch import (
     WRAPPED_RETURN,
     EnvBatch,
@@ -54,6 +54,7 @@ class Environment:
     normalisers: tuple[wrappers.Normaliser, ...] = ()  # the kinds of Normalize wrapper that it has
     flattened_fields: tuple[str, ...] = ()  # in the order in which a wrapper has joined them
     is_metered: bool = False  # A wrapper may change its rewards.
+    cautions: tuple[str, ...] = ()  # warnings for the user
     seats: Seats | None = None  # If it is PettingZoo's, `spaces` are those of the first of these.
     info_means: tuple[str, ...] = ()  # These keys of `info` are averaged over each episode.
     info_sums: tuple[str, ...] = ()
@@ -153,6 +154,7 @@ def _examine(made: MadeEnv, source: EnvSource, timeout: float | None) -> Environ
         normalisers=tuple(made.normalisers),
         flattened_fields=tuple(wrappers.flattened_fields(env)),
         is_metered=made.meter is not None,
+        cautions=(*source.cautions(), *atari.cautions(env)),
         seats=seats,
     )
 

@@ -288,11 +288,13 @@ class EnvSource:
     def make_vector(self, count: int, first_index: int, **extra: Any) -> MadeEnv:
         """Make a vector environment whose members are numbered from `first_index`."""
         kwargs = self._arguments(first_index) | extra
-        return self._wrap(
-            gymnasium.make_vec(self.maker, count, "vector_entry_point", **kwargs)
-            if isinstance(self.maker, EnvSpec)
-            else pools.with_seeds(self.maker(num_envs=count, **kwargs))
-        )
+
+        def make() -> Any:
+            if isinstance(self.maker, EnvSpec):
+                return gymnasium.make_vec(self.maker, count, "vector_entry_point", **kwargs)
+            return pools.with_seeds(self.maker(num_envs=count, **kwargs))
+
+        return self._wrap(atari.with_whole_games(make))
 
     def _wrap(self, env: Any) -> MadeEnv:
         try:

@@ -282,8 +282,7 @@ def evaluator_role(config: ControlRun, environment: Environment, blueprint: Blue
 
 
 def _warnings(config: ControlRun, environment: Environment) -> Iterator[str]:
-    sources = environment.source, environment.evaluated.source
-    yield from dict.fromkeys(caution for source in sources for caution in source.cautions())
+    yield from dict.fromkeys(environment.cautions + environment.evaluated.cautions)
     for kind in environment.normalisers if environment.source.keeps_normalisers else ():
         yield (
             f"These weights learned behind {kind.name}, whose statistics were not saved with "
