@@ -12,6 +12,7 @@ from typer.testing import CliRunner
 
 import tiltyard
 from tests.running import ROOT, toy, train
+from tests.toy_demonstrations import Follow, clone, follow_table, written
 from tests.toy_rllib import SPACES, OwnModule, assert_acts_alike, play, repeating, small_ppo
 from tiltyard.cli.main import app
 
@@ -113,6 +114,7 @@ def test_a_mask_outside_the_observation_goes_in_the_batch(run, tmp_path):
         (toy("AnySpaces", action="discrete"), "ignores the start of Discrete"),
         (toy("AnySpaces", action="matrix"), "no distribution for actions in Box"),
         (toy("AnySpaces", action="choices") | {"policy.name": "dqn"}, "each combination"),
+        ({"env.id": "Pendulum-v1", "policy.name": "td3", "policy.compiled": False}, "td3 as ONNX"),
     ],
 )
 def test_what_rllib_could_not_play_is_refused(run, tmp_path, keys, cause):
@@ -120,6 +122,16 @@ def test_what_rllib_could_not_play_is_refused(run, tmp_path, keys, cause):
     with pytest.raises(tiltyard.BadInput, match=cause):
         tiltyard.export_model(run, tmp_path / "out", format="rllib")
     assert list(tmp_path.iterdir()) == [run]
+
+
+def test_a_clone_gives_its_actions_and_no_values(run, tmp_path):
+    clone(run, written(follow_table(), tmp_path), {"env.id": Follow})
+    module = RLModule.from_checkpoint(tiltyard.export_model(run, tmp_path / "out", format="rllib"))
+    batch = {"obs": torch.tensor([[0.5]])}
+    mean = module.forward_inference(batch)["action_dist_inputs"][0, 0].item()
+    assert tiltyard.load(run).act(np.float32([0.5])) == pytest.approx([5 + 3 * mean])
+    with pytest.raises(ValueError, match="has no critic"):
+        module.compute_values(batch)
 
 
 @pytest.mark.parametrize(

@@ -38,6 +38,7 @@ from tiltyard.policies.dqn import DQNEval
 from tiltyard.policies.networks.distributions import MASKED_LOGIT, row_log_stds
 from tiltyard.policies.ppo import PPOEval
 from tiltyard.policies.ppo_lstm import RecurrentEval
+from tiltyard.policies.twin_critics import TwinCriticEval
 
 _Batch = dict[str, Any]
 
@@ -50,7 +51,7 @@ def write_module(mode: EvalMode[Any, Any], out: Path) -> None:
     module = TiltyardModule(
         observation_space=spaces.observation.space,
         action_space=spaces.action.space,
-        model_config={"policy": ExportedPolicy(mode.network, spaces)},
+        model_config={"policy": ExportedPolicy(mode.network, spaces, type(mode) is not BCEval)},
     )
     _warn_of_masks(spaces)
     with _pickle_by_value():
@@ -63,6 +64,8 @@ def write_module(mode: EvalMode[Any, Any], out: Path) -> None:
 def _refuse_unsupported(mode: EvalMode[Any, Any]) -> None:
     if type(mode) is RecurrentEval:
         raise BadInput("A policy with a memory cannot be written as an RLModule.")
+    if type(mode) is TwinCriticEval:
+        raise BadInput(f"An RLModule can hold ppo, dqn or bc. Export {mode.config.name} as ONNX.")
     if type(mode) not in (PPOEval, DQNEval, BCEval):
         raise BadInput(
             f"This {mode.config.name} policy has an eval mode of its own ({type(mode).__name__}). "
@@ -100,10 +103,10 @@ def _pickle_by_value() -> Iterator[None]:
 class ExportedPolicy(nn.Module):
     """Maps raw observations to RLlib's `action_dist_inputs`, by the same code as `Agent.act`."""
 
-    def __init__(self, network: Any, spaces: Spaces) -> None:
+    def __init__(self, network: Any, spaces: Spaces, has_values: bool) -> None:
         # The PPO or DQN network is taken apart, to leave behind what only training needs.
         super().__init__()
-        self.spaces = spaces
+        self.spaces, self.has_values = spaces, has_values
         self.normaliser = network.normaliser
         self.model = network.model
         self.log_std = getattr(network, "log_std", None)  # A Q-network has none.
@@ -165,4 +168,6 @@ class TiltyardModule(TorchRLModule, ValueFunctionAPI):
             return {Columns.ACTION_DIST_INPUTS: self.policy(batch, clipped=True)[0]}
 
     def compute_values(self, batch: _Batch, embeddings: Any = None) -> Any:
+        if not self.policy.has_values:
+            raise ValueError("A clone has no critic. Train ppo from it, and export that run.")
         return self.policy(batch, is_acting=False)[1]
