@@ -27,6 +27,7 @@ from tiltyard.workloads.control.rllib import NO_ENV, import_checkpoint
 from tiltyard.workloads.serving import find_artefact
 
 _BASELINES = ("random", "script")
+_RECORDING_SEED = 2**31  # A clone must not be evaluated on the episodes that it has learned from.
 _FORMATS = ("huggingface", "rllib", "onnx", "ml-agents")
 
 
@@ -59,9 +60,9 @@ def evaluate(
 ) -> Evaluation:
     """Play the run's own evaluation episodes, or those of another `seed` or `env.kwargs`.
 
-    A `baseline` plays them in the policy's place: `random`, or a game's own `script`. The
-    steps go to the new Parquet file `record`, as demonstrations. Of several policies, `policy`
-    names the one to score.
+    A `baseline` plays them in the policy's place: `random`, or a game's own `script`. With
+    `record` it plays other episodes, unless `seed` is given, and writes their steps to that new
+    Parquet file as demonstrations. Of several policies, `policy` names the one to score.
     """
     if (baseline := baseline and baseline.lower()) not in (None, *_BASELINES):
         raise unknown_name("baseline", str(baseline), _BASELINES)
@@ -71,6 +72,8 @@ def evaluate(
             raise BadInput(f"{run} is no run of a control policy, so it cannot be recorded.")
         has_options = bool(baseline or video or policy or checkpoint != "best")
         return artefact.evaluate(keys, has_options=has_options)
+    if record is not None:
+        keys.setdefault("seed", _RECORDING_SEED)
     untouched = checkpoint == "untouched"
     workload, stored = open_run(run, keys, "best" if untouched else checkpoint, needs_env=True)
     if policy is not None:

@@ -117,13 +117,25 @@ def test_a_failed_evaluation_leaves_no_file(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+def first_evaluated(run, folder):
+    """Return the observation at which the run's own evaluation begins."""
+    score = tiltyard.evaluate(run, {"seed": 0}, record=folder / "evaluated.parquet")
+    assert score == tiltyard.evaluate(run)
+    return pd.read_parquet(folder / "evaluated.parquet")["observation"][0]
+
+
+def test_a_recording_has_other_episodes_than_the_evaluation(teacher, tmp_path):
+    tiltyard.evaluate(teacher, record=tmp_path / "steps.parquet")
+    recorded = np.stack(pd.read_parquet(tmp_path / "steps.parquet")["observation"])
+    assert not (recorded == first_evaluated(teacher, tmp_path)).all(1).any()
+
+
 def test_a_run_teaches_its_own_actions_on_other_seeds_than_the_evaluations(teacher, tmp_path):
     examples, episodes = examples_in(teacher.path, {"policy.teacher_episodes": 3})
     assert set(episodes) == {0, 1, 2}
     chosen = tiltyard.load(teacher).act_batch(examples.observations)
     np.testing.assert_array_equal(examples.actions[:, 0], chosen)
-    tiltyard.evaluate(teacher, record=tmp_path / "steps.parquet")
-    evaluated = pd.read_parquet(tmp_path / "steps.parquet")["observation"][0]
+    evaluated = first_evaluated(teacher, tmp_path)
     assert not (examples.observations == evaluated).all(1).any()
     run = clone(tmp_path / "run", teacher, {"policy.teacher_episodes": 2})
     assert told(run, "note")[0].endswith("The teacher's mean return in them is -1.")
