@@ -11,6 +11,7 @@ import tiltyard
 from benchmarks import output
 from benchmarks.contenders import RESULTS
 from benchmarks.scores import SEEDS
+from tiltyard.policies.ppo import PPOConfig
 from tiltyard.workloads.control import clone_start
 
 TEACHERS = {"cartpole": {}, "pendulum": {"stop.steps": 150_000, "eval.every": None}}
@@ -19,7 +20,7 @@ EVERY = {"ppo": 1, "sac": 10}  # updates between evaluations
 STEPS = {"ppo": 200_000, "sac": 60_000}
 # A naive start has the clone's actor and the recipe's own keys. It falls at once, so it is short.
 NAIVE = {
-    "ppo": {"critic_warmup": 0, "bc_coef": 0, "initial_std": 1.0, "entropy_coef": 0.01, "lr": 3e-4},
+    "ppo": {key: getattr(PPOConfig(), key) for key in clone_start.PPO_KEYS},
     "sac": {"bc_coef": 0.0, "initial_entropy_coef": 1.0},
 }
 NAIVE_STEPS = {"ppo": 12_000, "sac": 3000}

@@ -115,6 +115,17 @@ def test_ppo_plays_as_the_clone_until_its_critic_has_warmed_up(cloned, run):
     assert np.abs(actions_of(run) - actions_of(cloned)).max() > 1e-3
 
 
+def test_a_new_critic_starts_at_the_level_of_the_rewards_and_a_trained_one_is_kept(tmp_path):
+    keys = {"env.id": "CartPole-v1", "env.count": 1, "collect.steps": 4, "stop.updates": 1}
+    keys |= {"policy.critic_warmup": 1, "policy.lr": 0, "policy.compiled": False}
+    keys |= {"policy.normalise_rewards": False}
+    first = train(tmp_path / "first", keys | {"policy.gamma": 0.5}).path
+    second = train(tmp_path / "second", keys | {"policy.gamma": 0.6, "init": first}).path
+    seen = np.float32([0.1, 1, -0.1, 2])
+    # Each step pays 1 and none ends the episode, which is worth 1 / (1 - gamma).
+    assert [tiltyard.load(run).value(seen) for run in (first, second)] == pytest.approx([2, 2])
+
+
 @pytest.mark.parametrize("model", [None, own_model])
 def test_the_warm_up_moves_neither_shared_convolutions_nor_a_users_actor(model, tmp_path):
     pictures = np.arange(0, 250, 10, dtype=np.uint8).repeat(36).reshape(-1, 6, 6, 1)
@@ -140,11 +151,13 @@ def test_ppo_strays_less_under_the_pull(cloned, tmp_path):
     keys = {"init": cloned, "env.count": 2, "collect.steps": 64, "policy.compiled": False}
     keys |= {"policy.critic_warmup": 0, "policy.lr": 0.003, "policy.epochs": 2, "stop.updates": 6}
     keys |= {"policy.entropy_coef": 10, "policy.target_kl": None}  # This widens the deviation.
+    keys |= {"policy.minibatch": 64}
     free, pulled = (
         tiltyard.train("ppo", keys | {"policy.bc_coef": coef}, out=tmp_path / str(coef), **LOCAL)
         for coef in (0, 1000)
     )
-    widened = [column(run, "train/action_std")[-1] - 0.5 for run in (free, pulled)]
+    first = clone_start.PPO_KEYS["initial_std"]
+    widened = [column(run, "train/action_std")[-1] - first for run in (free, pulled)]
     assert abs(widened[1]) < widened[0] / 2
 
 

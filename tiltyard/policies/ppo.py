@@ -154,12 +154,13 @@ class PPOLearn(LearnMode[PPOConfig, "PPONetwork"]):
         observations = segment.observations.reshape(-1, segment.observations.shape[2])
         features = self._to_device(normalise(observations))
         endings = self._to_device(normalise(segment.ending_observations))
-        values, ending_values = self._values(segment, features, endings)
-        values = values.reshape(segment.observations.shape[:2])  # [T + 1, N]
         rewards = segment.rewards
         if config.normalise_rewards:
             rewards = self._reward_normaliser.normalise(segment)
             self.network.reward_scale.record(self._reward_normaliser)
+        self._warm_start.level_new_critic(self.network, rewards, segment)
+        values, ending_values = self._values(segment, features, endings)
+        values = values.reshape(segment.observations.shape[:2])  # [T + 1, N]
 
         advantages = objectives.generalised_advantages(
             rewards,

@@ -1,7 +1,7 @@
 """PPO's first updates with a trained actor and a new critic, such as after behaviour cloning.
 
 At first only the critic learns. The actor then starts slowly, under a fading pull towards what it
-was. All of this changes only an update's advantages and settings, so it serves the kernel too.
+was. The loss stays as it is, so all of this serves the kernel too.
 """
 
 import copy
@@ -11,15 +11,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from tiltyard.core.payloads import Settings
+from tiltyard.core.payloads import Array, Segment, Settings
 from tiltyard.policies.kernels.ppo import PPOBatch
-from tiltyard.policies.networks.models import VisionEncoder
+from tiltyard.policies.networks.models import ActorCritic, VisionEncoder
 
 _CRITIC_RATE = 10  # times `lr`, while the actor is sure to hold still
 # Adam has then seen no gradient of the actor's, and would step several times too far. So the rate
 # rises to `lr` over so many times the warm-up's length.
 _RAMP = 4
-_HALF_LIFE, _FADED = 16, 1e-3  # The pull halves in so many updates, and ends at this weight.
+_HALF_LIFE, _FADED = 8, 1e-3  # The pull halves in so many updates, and ends at this weight.
 _MAX_LOG_RATIO = 5
 _ROWS = 256  # The first network is given so many at a time.
 
@@ -42,6 +42,23 @@ class WarmStart(nn.Module):
         for module in network.modules() if config.critic_warmup else ():
             for parameter in module.parameters() if isinstance(module, VisionEncoder) else ():
                 parameter.register_hook(lambda gradient: gradient * gate)
+
+    @torch.no_grad()
+    def level_new_critic(self, network: nn.Module, rewards: Array, segment: Segment) -> None:
+        """Start a new default critic at the one value for all states whose mean TD error is 0.
+
+        A critic that climbed to that level through its weights would rate unusual states highest,
+        and so lead a good actor away from the states that it knows.
+        """
+        config, valid = self._config, segment.valid
+        if not config.critic_warmup or config.model or self.done:
+            return
+        models = (module for module in network.modules() if isinstance(module, ActorCritic))
+        head = next((model.critic.linears[-1] for model in models), None)
+        if head is not None and not head.bias.any():  # A trained critic has a bias.
+            discount = config.gamma * (1 - segment.terminated[valid].mean())
+            head.weight.zero_()
+            head.bias.fill_(float(rewards[valid].mean() / max(1 - discount, 1 / valid.sum())))
 
     def apply_to(self, batch: PPOBatch, settings: Settings) -> tuple[PPOBatch, Settings]:
         """Count one update, and return its batch and its settings as they are to be used."""

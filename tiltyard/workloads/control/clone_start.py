@@ -23,15 +23,16 @@ from tiltyard.policies.ppo import PPOConfig, PPONetwork
 from tiltyard.runs.checkpoints import Checkpoint
 from tiltyard.workloads.control import rllib
 
+_STD = 0.3  # Continuous actions are first explored with this deviation.
 # A run that starts from a clone has these `policy.*` keys, unless the user gives others.
-PPO_KEYS = {"critic_warmup": 4, "bc_coef": 3.0, "initial_std": 0.5, "entropy_coef": 0.0, "lr": 5e-5}
+PPO_KEYS = {"critic_warmup": 4, "bc_coef": 3.0, "initial_std": _STD, "entropy_coef": 0.0}
+PPO_KEYS |= {"lr": 5e-5, "epochs": 4, "minibatch": 256}  # A clone's sharp outputs need calm steps.
 OFF_POLICY_KEYS = {
     "initial_entropy_coef": 0.01,
     # The pull fades by ratios, since the actor strays in inverse proportion to it.
     "bc_coef": {"start": 10.0, "end": 0.002, "steps": 50_000, "shape": "exponential"},
 }
 CRITIC_STEPS = 4000  # SAC's and TD3's critics take so many gradient steps before the actor does.
-_SQUASHED_STD = 0.3
 # The observations' statistics count for so many steps, since a shift in them changes the actions.
 _SETTLED_COUNT = 1e7
 _COUNT = "normaliser.moments.count"
@@ -67,7 +68,7 @@ def take_over(clone: Checkpoint, policy: PolicyConfig, seed: int, source: str) -
     if isinstance(network, PPONetwork):
         cloned |= _head(cloned, slice(spaces.action.size)) if is_default_model else {}
     elif not isinstance(network, TwinCriticNetwork):
-        raise BadInput(f"Only ppo, sac and td3 can start from a clone, and {source} is one.")
+        raise BadInput(f"The weights of {source} can start only ppo, sac or td3.")
     elif is_default_model:
         cloned = _squashed_actor(cloned, spaces.action.size, network.outputs_per_action)
     else:
@@ -90,7 +91,7 @@ def _squashed_actor(weights: Weights, actions: int, outputs_per_action: int) -> 
     """Return an actor with the clone's squashed head, and for SAC a constant deviation."""
     head = _head(weights, slice(actions, None))
     if outputs_per_action == 2:
-        for name, constant in zip(head, (0, math.log(_SQUASHED_STD)), strict=True):
+        for name, constant in zip(head, (0, math.log(_STD)), strict=True):
             head[name] = np.concatenate([head[name], np.full_like(head[name], constant)])
     actor = {name.replace("actor.", ""): array for name, array in {**weights, **head}.items()}
     return actor | {"actor_from": np.array(CRITIC_STEPS)}
