@@ -88,13 +88,18 @@ def main() -> None:
         add_deferred_folders()
     # Scanning torch's objects takes a third of its import, and most of the exit.
     gc.set_threshold(10_000)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     if isinstance(sys.stdout, io.TextIOWrapper):  # Lore need not fit the terminal's encoding.
         sys.stdout.reconfigure(errors="replace")
     if is_in_job_folder(Path.cwd()):
         _check_installation()
     app(prog_name="tiltyard")
+
+
+def _skip_last_collection() -> None:
+    if "ale_py" not in sys.modules:  # It prints a page about leaks if an emulator is never freed.
+        gc.freeze()
 
 
 def _check_installation() -> None:
