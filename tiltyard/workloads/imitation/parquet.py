@@ -191,5 +191,5 @@ class _EpisodeNumbers:
         if flags := [column for name in _ENDINGS if (column := rows.column([name]))]:
             ends = np.hstack([rows.numbers(*each).reshape(rows.count, -1) for each in flags]).any(1)
             self._ended += int(ends.sum())
-            return np.asarray(self._ended - ends[::-1].cumsum()[::-1])
+            return np.asarray(self._ended - np.flip(np.flip(ends).cumsum()))
         return np.arange(rows.first, rows.first + rows.count) // _BLOCK
