@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import gymnasium
 import numpy as np
 import pytest
@@ -128,6 +131,15 @@ def test_the_recipe_trains_films_and_loads(run, tmp_path):
     with Image.open(film) as picture:
         assert (picture.size, picture.n_frames > 1) == ((160, 210), True)
     assert tiltyard.load(run).act(np.zeros((4, 84, 84), np.uint8)) in range(4)
+
+
+def test_a_command_ends_with_no_report_of_leaked_emulators():
+    program = (
+        "import ale_py; from tiltyard.cli.main import main\n"
+        "cycle = [ale_py.ALEInterface()]; cycle.append(cycle); main()"
+    )
+    ended = subprocess.run([sys.executable, "-c", program, "--help"], capture_output=True)
+    assert (ended.returncode, b"leaked" in ended.stderr) == (0, False)
 
 
 def test_envpools_atari_also_scores_whole_games_unclipped():

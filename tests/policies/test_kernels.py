@@ -28,6 +28,7 @@ CASES = {
     "ppo-masked": toy("Masked") | {"policy.activation": "relu", "policy.entropy_coef": 0.5},
     "ppo-clipped": {"policy.value_clip": 0.05, "policy.clip": 0.01, "policy.kl_coef": 0.7},
     "ppo-linear": {"policy.hidden": [], "policy.max_grad_norm": None},
+    "ppo-epsilon": {"policy.adam_epsilon": 0.01},
     "dqn": OFF_POLICY,
     "dqn-plain": OFF_POLICY
     | {"policy.double": False, "policy.duelling": False, "policy.minibatch": 75},

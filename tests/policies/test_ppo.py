@@ -16,6 +16,16 @@ def test_the_defaults():
     assert PPOConfig().model_dump(include=set(defaults)) == defaults
 
 
+def test_a_first_step_with_a_large_epsilon_follows_the_gradient():
+    keys = {"policy.lr": 1, "policy.epochs": 1, "policy.minibatch": 10**6}
+    roles = Roles(keys | {"policy.adam_epsilon": 1, "policy.max_grad_norm": 0.01})
+    before = roles.learner.broadcast().weights
+    roles.update()
+    after = roles.learner.broadcast().weights
+    squares = sum(((after[name] - before[name]) ** 2).sum() for name in before)
+    assert squares**0.5 == pytest.approx(0.01, rel=0.02)
+
+
 @pytest.mark.parametrize(("terminal", "value"), [(False, 5), (True, 1)])
 def test_a_time_limit_is_not_a_terminal_state(terminal, value):
     roles = Roles(

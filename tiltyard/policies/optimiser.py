@@ -34,6 +34,7 @@ class ClippedAdam:
         graphed: bool = False,
         *,
         weight_decay: float = 0,
+        epsilon: float = EPSILON,
     ) -> None:
         self._parameters = list(network.parameters())
         self._weight_decay = weight_decay
@@ -41,7 +42,7 @@ class ClippedAdam:
         self._team = team
         self._steps = 0
         self._adam = torch.optim.Adam(
-            self._parameters, betas=BETAS, eps=EPSILON, fused=True, capturable=graphed
+            self._parameters, betas=BETAS, eps=epsilon, fused=True, capturable=graphed
         )
 
     def step(self, loss: Tensor, lr: float | Tensor) -> Tensor:

@@ -55,7 +55,7 @@ from tiltyard.policies.networks.normalisers import (
     RewardNormaliser,
     RewardScale,
 )
-from tiltyard.policies.optimiser import ClippedAdam, CudaGraphStep, to_device
+from tiltyard.policies.optimiser import EPSILON, ClippedAdam, CudaGraphStep, to_device
 from tiltyard.policies.warm_start import WarmStart
 
 
@@ -65,6 +65,7 @@ class PPOConfig(PolicyConfig):
     gamma: float = Field(0.99, ge=0, le=1)
     gae_lambda: float = Field(0.95, ge=0, le=1)
     lr: NonNegative = 3e-4
+    adam_epsilon: float = Field(EPSILON, ge=1e-12, le=1)
     clip: Probability = 0.2
     entropy_coef: NonNegative = 0.01
     value_coef: float = Field(0.5, ge=0)
@@ -117,11 +118,18 @@ class PPOLearn(LearnMode[PPOConfig, "PPONetwork"]):
         self._optimiser: Any
         if has_fast_path and self.device == "cpu" and network.compiled:
             self._kernel = PPOKernel(
-                network, self.spaces, config.value_coef, config.value_clip, config.max_grad_norm
+                network,
+                self.spaces,
+                config.value_coef,
+                config.value_clip,
+                config.max_grad_norm,
+                config.adam_epsilon,
             )
             self._optimiser = self._kernel.optimiser
         else:
-            self._optimiser = ClippedAdam(network, config.max_grad_norm, self.team, self._graphed)
+            self._optimiser = ClippedAdam(
+                network, config.max_grad_norm, self.team, self._graphed, epsilon=config.adam_epsilon
+            )
 
     def update(self, data: Sequence[Segment], settings: Settings) -> Metrics:
         segment = Segment.join(data)

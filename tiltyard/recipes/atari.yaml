@@ -10,6 +10,7 @@ policy:
   name: ppo
   hidden: []  # The policy and the value read the Nature network's 512 features directly.
   lr: {start: 2.5e-4, end: 0}
+  adam_epsilon: 1e-5
   clip: 0.1
   value_clip: 0.1
   value_coef: 0.25  # CleanRL halves the squared error, and then weighs it by 0.5.

@@ -6,6 +6,7 @@ policy:
   name: ppo
   hidden: []  # The policy and the value read the convolutions' 128 features directly.
   lr: 1e-3
+  adam_epsilon: 1e-5
   epochs: 4
   minibatch: 256
   target_kl: null

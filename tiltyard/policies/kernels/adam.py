@@ -57,7 +57,7 @@ class FlatAdam:
 
 
 @inner
-def adam_step(adam: AdamState, lr: float) -> float:
+def adam_step(adam: AdamState, lr: float, epsilon: float = EPSILON) -> float:
     """Apply and clear the gradient, and return its norm before clipping."""
     parameters, gradients, firsts, seconds, steps, max_norm = adam
     squares = float32(0)
@@ -69,7 +69,8 @@ def adam_step(adam: AdamState, lr: float) -> float:
     steps[0] += 1
     rate, unbias = _corrections(lr, steps[0])
     for index in range(len(gradients)):
-        parameters[index] -= _move(firsts, seconds, index, gradients[index] * scale, rate, unbias)
+        gradient = gradients[index] * scale
+        parameters[index] -= _move(firsts, seconds, index, gradient, rate, unbias, epsilon)
         gradients[index] = 0
     return norm
 
@@ -88,7 +89,8 @@ def adam_and_polyak_step(
     targets, share = targets[start:stop], float32(tau)
     rate, unbias = _corrections(lr, adam.steps[0])
     for index in range(len(gradients)):
-        value = parameters[index] - _move(firsts, seconds, index, gradients[index], rate, unbias)
+        move = _move(firsts, seconds, index, gradients[index], rate, unbias, EPSILON)
+        value = parameters[index] - move
         parameters[index] = value
         if share:
             targets[index] += share * (value - targets[index])
@@ -100,10 +102,12 @@ def _corrections(lr: float, steps: float) -> tuple[Any, Any]:
 
 
 @inlined
-def _move(firsts: Array, seconds: Array, index: int, gradient: Any, rate: Any, unbias: Any) -> Any:
+def _move(
+    firsts: Array, seconds: Array, index: int, gradient: Any, rate: Any, unbias: Any, epsilon: float
+) -> Any:
     """Update one parameter's moments, and return what to subtract from it."""
     first = float32(BETAS[0]) * firsts[index] + float32(1 - BETAS[0]) * gradient
     second = float32(BETAS[1]) * seconds[index] + float32(1 - BETAS[1]) * gradient * gradient
     firsts[index] = float32(0) if abs(first) < _NEGLIGIBLE else first
     seconds[index] = float32(0) if second < _NEGLIGIBLE else second
-    return rate * first / (math.sqrt(second * unbias) + float32(EPSILON))
+    return rate * first / (math.sqrt(second * unbias) + float32(epsilon))

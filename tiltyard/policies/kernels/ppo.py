@@ -39,6 +39,7 @@ class _Coefficients(NamedTuple):
     kl_coef: float
     value_coef: float
     value_clip: float
+    adam_epsilon: float
 
 
 class _Workspace(NamedTuple):
@@ -60,7 +61,9 @@ class PPOKernel:
         value_coef: float,
         value_clip: float | None,
         max_grad_norm: float | None,
+        adam_epsilon: float,
     ) -> None:
+        self._adam_epsilon = adam_epsilon
         self._value_coef, self._value_clip = value_coef, value_clip or math.inf
         self._flat = flat = FlatNetwork(network)
         self._actor, self._critic = flat.mlps
@@ -85,6 +88,7 @@ class PPOKernel:
             **{name: float(value) for name, value in settings.items()},
             value_coef=self._value_coef,
             value_clip=self._value_clip,
+            adam_epsilon=self._adam_epsilon,
         )
         if batch.masks is None:
             batch = batch._replace(masks=NO_MASKS)
@@ -131,7 +135,7 @@ def _epoch(
             mlp.forward(critic, block)
             _value_deltas(critic, batch, rows, coefs, share, metrics)
             mlp.backward(critic, block)
-        metrics[_NORM] += adam_step(adam, coefs.lr)
+        metrics[_NORM] += adam_step(adam, coefs.lr, coefs.adam_epsilon)
 
 
 @inner
