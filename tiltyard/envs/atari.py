@@ -22,8 +22,12 @@ from tiltyard.envs.wrappers import layers_of
 FRAMESKIP = 4
 _FIRE = 1  # This is its number in ALE, and its place in the full action set.
 _PRESSES = 2  # Sticky actions swallow one step's press once in 256 times.
-_WHOLE_GAMES = {"episodic_life": False, "life_loss_info": False, "reward_clipping": False}
-_SCREEN = {"img_height": 210, "img_width": 160, "grayscale": False, "stack_num": 1}
+_WHOLE_GAMES: dict[str, Any] = {
+    "episodic_life": False,
+    "life_loss_info": False,
+    "reward_clipping": False,
+}
+_SCREEN: dict[str, Any] = {"img_height": 210, "img_width": 160, "grayscale": False, "stack_num": 1}
 # These say nothing of an episode, and would each become a metric.
 _BOOKKEEPING = ("env_id", "frame_number", "reward", "terminated", "ram")
 
