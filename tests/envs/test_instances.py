@@ -53,7 +53,7 @@ def test_a_wrapped_instance_trains_and_is_left_as_it_was(run, tmp_path, monkeypa
     assert rows(run)[0]["train/mean_return"] == 1 + 2 + 3 + 4
     assert tiltyard.evaluate(run, video=tmp_path / "play.gif").mean_return == 10
     with Image.open(tmp_path / "play.gif") as video:
-        assert video.size == (4, 4)
+        assert video.size == (128, 128)  # Its 4 x 4 frames are enlarged.
     train(run, {"env.id": env, "stop.updates": 2}, resume=True)
     assert (bare.closed, bare.episode, bare.render_mode, env.step(0)[1]) == (False, 0, None, 1)
 

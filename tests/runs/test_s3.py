@@ -298,10 +298,14 @@ def test_any_address_is_read_or_refused(text):
 
 def test_overwrite_replaces_a_run_only_for_a_recipe_that_trains(s3):
     def stored():
-        return {key: s3.read(f"again/{key}") for key in s3.keys("again") if key != ".heartbeat"}
+        return {
+            key: s3.read(f"overwritten/{key}")
+            for key in s3.keys("overwritten")
+            if key != ".heartbeat"
+        }
 
-    train(address := s3.address("again"), {"stop.updates": 2})
-    s3.write("again/notes.txt", b"mine")
+    train(address := s3.address("overwritten"), {"stop.updates": 2})
+    s3.write("overwritten/notes.txt", b"mine")
     before = stored()
     for keys, cause in [({"policy.lrr": 1}, "Unknown key"), ({"init": address}, "needs the run")]:
         with pytest.raises(BadInput, match=cause):
@@ -309,7 +313,7 @@ def test_overwrite_replaces_a_run_only_for_a_recipe_that_trains(s3):
     assert stored() == before
 
     train(address, {"stop.updates": 1}, overwrite=True)
-    assert checkpoints(s3, "again") == ["best-00000001", "last-00000000", "last-00000001"]
+    assert checkpoints(s3, "overwritten") == ["best-00000001", "last-00000000", "last-00000001"]
     after = stored()
     assert (after["notes.txt"], after["metrics.jsonl"].count(b"\n")) == (b"mine", 1)
     assert not any(key.startswith(".") for key in after)
