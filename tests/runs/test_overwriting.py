@@ -12,8 +12,8 @@ from tiltyard.runs.overwriting import ASIDE
 
 overwrite = partial(train, overwrite=True)
 ONCE = {"stop.updates": 1}
-# A monster's run writes files with the last two names.
-MINE = {"notes.txt", "onnx/model.onnx", "checkpoints/mine.txt", "train.parquet", "card.md"}
+MINE = {"notes.txt", "onnx/model.onnx", "checkpoints/mine.txt"}
+MINE |= {"train.parquet", "card.md", "samples.parquet"}  # Other kinds of run write these.
 
 
 def contents(folder):
@@ -120,7 +120,14 @@ def test_stages_are_replaced_unless_one_is_live_or_needed(run, trained):
     assert (run / "second/notes.txt").exists()
 
 
-def test_a_monsters_own_files_go_with_its_run(run, old):
-    (run / "config.yaml").write_text("stages: [{name: generate, generate: {}}]")
+@pytest.mark.parametrize(
+    ("config", "own"),
+    [
+        ("stages: [{name: generate, generate: {}}]", {"train.parquet", "card.md"}),
+        ("task: {data: rows.jsonl}", {"samples.parquet"}),
+    ],
+)
+def test_a_workloads_own_files_go_with_its_run(run, old, config, own):
+    (run / "config.yaml").write_text(config)
     overwrite(run, ONCE)
-    assert MINE - contents(run).keys() == {"train.parquet", "card.md"}
+    assert MINE - contents(run).keys() == own

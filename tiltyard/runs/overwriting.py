@@ -29,11 +29,12 @@ _CONFIG = "config.yaml"  # A folder is a run while it has this, so it leaves fir
 _POLL_SECONDS = 1.0
 # Any other file is the user's. A workload that claims the run adds its manifest's `run_files`.
 _RUN_FILES = (
-    r"config\.yaml|(run|status|answers|route|tracking)\.json|(metrics|events)\.jsonl|report\.html",
-    r"samples\.parquet|dataset-[0-9a-f]{16}\.(json|arrow)|\.[\w.]+\.partial",
+    r"config\.yaml|(run|status|route|tracking)\.json|(metrics|events)\.jsonl|report\.html",
+    r"dataset-[0-9a-f]{16}\.(json|arrow)|\.[\w.]+\.partial",
     r"checkpoints(/((best|last)-\d+|\.[^/]+)(/.*)?)?|tensorboard(/events\.out\..*)?",
     r"(requests|inbox)(/([\w-]+\.json|\.lock))?",
 )
+_TEXT_FILES = r"samples\.parquet|answers\.json"  # Only a language model's run writes these.
 
 
 @contextmanager
@@ -160,7 +161,8 @@ class _Overwrite:
             self._files.delete_folder(emptied.as_posix())
 
     def _own_names(self, run: RunFolder) -> re.Pattern[str]:
-        added = (pattern for owner in _owners(run) for pattern in owner.run_files)
+        added = [pattern for owner in _owners(run) for pattern in owner.run_files]
+        added += [_TEXT_FILES] if _has_task(run) else []
         files = "|".join((*_RUN_FILES, *added))
         if stages := "|".join(map(re.escape, _inner_runs(run))):
             return re.compile(rf"{files}|({stages})(/({files}|\.lock|\.heartbeat))?")
@@ -204,17 +206,26 @@ def _inner_runs(run: RunFolder) -> list[str]:
     return stages and [*stages, *(name for owner in _owners(run) for name in owner.side_runs)]
 
 
-def _owners(run: RunFolder) -> list[Manifest]:
-    """Return the workloads that claim the run or one of its stages. None claims a damaged one."""
+def _configs(run: RunFolder) -> list[Mapping[str, Any]]:
+    """Return the keys of the run and of each of its stages. A damaged run has none."""
     with suppress(BadInput, OSError, TypeError, AttributeError):
         config = run.read_config()
-        parts = [config, *config.get("stages", ())]
-        return [
-            manifest
-            for manifest in manifests()
-            if any(manifest.claims_run(part) or part.keys() & manifest.stages for part in parts)
-        ]
+        return [part for part in (config, *config.get("stages", ())) if isinstance(part, Mapping)]
     return []
+
+
+def _has_task(run: RunFolder) -> bool:
+    return any("task" in part for part in _configs(run))
+
+
+def _owners(run: RunFolder) -> list[Manifest]:
+    """Return the workloads that claim the run or one of its stages."""
+    parts = _configs(run)
+    return [
+        manifest
+        for manifest in manifests()
+        if any(manifest.claims_run(part) or part.keys() & manifest.stages for part in parts)
+    ]
 
 
 def _has_trained(status: Mapping[str, Any]) -> bool:
