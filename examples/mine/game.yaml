@@ -70,6 +70,8 @@ sides:
 settings:
   goblins: {range: [1, 20], whole: true}
   haste: {range: [0.5, 4], default: 2}      # metres a second
+  west: {range: [7, 10], default: 10}       # metres from the gold to each end of the shaft
+  east: {range: [7, 10], default: 10}
 
 opponents:
   scout: {goblins: 2}

@@ -25,6 +25,7 @@ struct State {
   Goblin goblins[20];
   int count, tick, gold, lying;  // gold that has not left the mine, and that nobody carries
   float troll, stamina, haste;
+  float west, east;  // where the shaft ends
 };
 
 class Mine : public tiltyard::Fight {
@@ -34,9 +35,11 @@ class Mine : public tiltyard::Fight {
       seed = (seed ^ seed >> 15) * 2246822519u + 1013904223u;
       return static_cast<int>((seed >> 16) % sides);
     };
-    s_ = {{}, static_cast<int>(settings.at("goblins")), 0, 3, 3, 0, 100, settings.at("haste")};
+    const auto length = [&settings](const char* end) { return settings.count(end) ? settings.at(end) : kEnd; };
+    const int count = static_cast<int>(settings.at("goblins"));
+    s_ = {{}, count, 0, 3, 3, 0, 100, settings.at("haste"), -length("west"), length("east")};
     for (int place = 0, tick = 0; place < s_.count; ++place, tick += 4 + roll(20)) {
-      const float home = roll(2) ? kEnd : -kEnd;
+      const float home = roll(2) ? s_.east : s_.west;
       s_.goblins[place] = {home, home, tick, false, false};
     }
   }
@@ -86,7 +89,7 @@ class Mine : public tiltyard::Fight {
     if (side != kTroll || !std::isfinite(value)) return false;
     Goblin* goblin = seen_at(entity);
     if (feature == "self.position") {
-      s_.troll = std::clamp(value, -kEnd, kEnd);
+      s_.troll = in_shaft(value);
     } else if (feature == "self.stamina") {
       s_.stamina = std::clamp(value, 0.f, 100.f);
     } else if (feature == "world.gold") {
@@ -95,7 +98,7 @@ class Mine : public tiltyard::Fight {
       s_.gold = gold;
       s_.lying = gold - carried;
     } else if (goblin && feature == "entity.offset") {
-      goblin->position = std::clamp(s_.troll + value, -kEnd, kEnd);
+      goblin->position = in_shaft(s_.troll + value);
     } else if (goblin && feature == "entity.carrying") {
       const bool carrying = value >= 0.5f;
       const int lying = s_.lying + goblin->carrying - carrying;  // it comes from the pile, or goes back
@@ -109,6 +112,8 @@ class Mine : public tiltyard::Fight {
   }
 
  private:
+  float in_shaft(float position) const { return std::clamp(position, s_.west, s_.east); }
+
   // By its place among those that `look` gives.
   Goblin* seen_at(int place) {
     for (Goblin& goblin : s_.goblins) {
@@ -129,7 +134,7 @@ class Mine : public tiltyard::Fight {
   int move_troll(int action) {
     s_.stamina = std::min(s_.stamina + (action == kRest ? 3.f : 1.f), 100.f);
     if (action == kWest || action == kEast) {
-      s_.troll = std::clamp(s_.troll + (action == kEast ? kStride : -kStride), -kEnd, kEnd);
+      s_.troll = in_shaft(s_.troll + (action == kEast ? kStride : -kStride));
     } else if (action == kHome) {
       s_.troll -= std::clamp(s_.troll, -kStride, kStride);
     }

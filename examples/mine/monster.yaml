@@ -3,6 +3,7 @@ extend: monster
 env:
   kwargs:
     command: ./mine
+    scenarios: scenarios.yaml
 rules:
   file: rules.yaml
 lore:

@@ -20,13 +20,14 @@ from tiltyard.envs.instances import Copier
 from tiltyard.envs.source import BuiltIn, EnvSource
 from tiltyard.monsters.game.exploits import ExploitFile
 from tiltyard.monsters.game.match import Match, MatchConfig, restore_fight, save_fight
-from tiltyard.monsters.game.scenarios import ScenarioFile
+from tiltyard.monsters.game.scenarios import ScenarioFile, held_out_part
 from tiltyard.monsters.game.source import GameSource, ReplayableGame
 from tiltyard.monsters.rules.file import RuleFile, RulesConfig
 from tiltyard.runs.store import local_copy
 
 _Info = dict[str, Any]
 _FILES: dict[str, Any] = {"scenarios": ScenarioFile, "lore": RuleFile, "exploits": ExploitFile}
+_OTHER_ARGUMENTS = ("held_out", "max_episode_steps", "render_mode")
 
 
 class GameDefaults(NamedTuple):
@@ -61,7 +62,7 @@ class GameEnvBase(BuiltIn):
 
     @classmethod
     def read_files(cls, kwargs: dict[str, Any]) -> dict[str, Any]:
-        known = [*cls.game_arguments, *MatchConfig._fields, "max_episode_steps", "render_mode"]
+        known = [*cls.game_arguments, *MatchConfig._fields, *_OTHER_ARGUMENTS]
         if isinstance(kwargs.get("game"), GameSource):
             return kwargs
         cls.refuse_others(kwargs, known)
@@ -70,6 +71,10 @@ class GameEnvBase(BuiltIn):
             if not isinstance(others[key], str | os.PathLike):
                 raise BadInput(f"{key} should name one YAML file.")
             others[key] = _FILES[key].read(local_copy(others[key]))
+        if (held_out := others.pop("held_out", None)) not in (None, 0, 1):
+            raise BadInput("env.kwargs.held_out should be true or false.")
+        if held_out:
+            others["scenarios"] = held_out_part(others.get("scenarios"))
         return others | {"game": cls.find_game(kwargs)}
 
     def _open(self, count: int, kwargs: dict[str, Any], *, saves: bool) -> None:
