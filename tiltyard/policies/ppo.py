@@ -111,25 +111,26 @@ class PPOLearn(LearnMode[PPOConfig, "PPONetwork"]):
         self._start_kls: list[Tensor] = []
         self._warm_start = WarmStart(config, network, self._unpack)
 
-        has_fast_path = self.has_fixed_shapes and self.team.size == 1 and self._start is None
-        self._graphed = has_fast_path and self.device == "cuda"
+        has_fast_path = self.has_fixed_shapes and self.team.size == 1
+        self._graphed = has_fast_path and self.device == "cuda" and self._start is None
         self._step = CudaGraphStep(self._minibatch_step) if self._graphed else self._minibatch_step
-        self._kernel = None
+        is_compiled = has_fast_path and self.device == "cpu" and network.compiled
+        self._kernel = self._make_kernel() if is_compiled else None
         self._optimiser: Any
-        if has_fast_path and self.device == "cpu" and network.compiled:
-            self._kernel = PPOKernel(
-                network,
-                self.spaces,
-                config.value_coef,
-                config.value_clip,
-                config.max_grad_norm,
-                config.adam_epsilon,
-            )
+        if self._kernel:
             self._optimiser = self._kernel.optimiser
         else:
             self._optimiser = ClippedAdam(
                 network, config.max_grad_norm, self.team, self._graphed, epsilon=config.adam_epsilon
             )
+
+    def _make_kernel(self) -> Any:
+        """Return what runs the epochs and the critic in place of torch, or None."""
+        if self._start is not None:
+            return None
+        config = self.config
+        keys = config.value_coef, config.value_clip, config.max_grad_norm, config.adam_epsilon
+        return PPOKernel(self.network, self.spaces, *keys)
 
     def update(self, data: Sequence[Segment], settings: Settings) -> Metrics:
         segment = Segment.join(data)
@@ -150,7 +151,9 @@ class PPOLearn(LearnMode[PPOConfig, "PPONetwork"]):
         metrics: Metrics = dict(zip(METRICS, np.mean(history, axis=0).tolist(), strict=True))
         metrics |= {"kl": kl, "epochs": len(history), "explained_variance": explained_variance}
         if self._start_kls:
-            metrics["start_kl"], self._start_kls = torch.stack(self._start_kls).mean().item(), []
+            start_kl, self._start_kls = torch.stack(self._start_kls).mean(0, keepdim=True), []
+            self.team.sum(start_kl)
+            metrics["start_kl"] = start_kl.item()
         if self.spaces.action.continuous:
             sample = torch.as_tensor(batch.features[:: 1 + len(batch.features) // 256]).clone()
             metrics["action_std"] = self.network.mean_std(self._unpack(sample))
@@ -221,7 +224,7 @@ class PPOLearn(LearnMode[PPOConfig, "PPONetwork"]):
         now = self.network.log_probs_and_entropies(outputs, batch.actions, batch.masks)[0]
         limit = objectives.MAX_LOG_RATIO
         kl = objectives.kl_estimate((then - now).clamp(-limit, limit))
-        self._start_kls.append(kl.detach().mean())
+        self._start_kls.append(kl.detach())
         return kl
 
     def _epoch(self, batch: Any, rows: Array, settings: Settings) -> Array:
@@ -247,6 +250,8 @@ class PPOLearn(LearnMode[PPOConfig, "PPONetwork"]):
         """Step along the gradient of the weighted loss, and return each of `METRICS`."""
         by_name = dict(zip(self.settings, settings, strict=True))
         metrics = self._loss(outputs, values, batch, by_name) @ weights
+        if self._start is not None:  # The rows that pad a minibatch do not count.
+            self._start_kls[-1] = self._start_kls[-1] @ weights
         grad_norm = self._optimiser.step(metrics[0], by_name["lr"])
         return torch.cat([metrics.detach(), grad_norm[None]])
 

@@ -8,7 +8,7 @@ from tests.running import make_plan
 from tests.toy_games import JUMP, LADDER, SIT, UP, ladder, write_rules
 from tiltyard import Agent
 from tiltyard.monsters.game.outline import SLOTS, ActionTree
-from tiltyard.monsters.policy.tree_ppo import TreeDistribution
+from tiltyard.monsters.policy.tree_model import TreeDistribution
 
 TREE = ladder().outline.tree
 # Climb, Rest; Steady, Rash, Sit; then the six paths.

@@ -10,7 +10,7 @@ from tests.running import cli_here
 from tests.toy_bundles import altered, arena_bundle, ladder_bundle, on_the_ladder
 from tiltyard import BadInput
 from tiltyard.monsters.playtest.simulation import load_monster
-from tiltyard.monsters.policy.tree_ppo import TreeDistribution
+from tiltyard.monsters.policy.tree_model import TreeDistribution
 from tiltyard.monsters.studio.explanation import action_probabilities, explain_state, shapley_values
 from tiltyard.monsters.studio.reference import ReferenceData
 

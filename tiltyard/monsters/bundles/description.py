@@ -17,7 +17,7 @@ from torch import nn
 from tiltyard.core.payloads import Array, Weights
 from tiltyard.monsters.bundles.game_setup import GameSetup
 from tiltyard.monsters.game.observations import MOST_SCORE
-from tiltyard.monsters.policy.tree_ppo import MAX_LOGIT, TreeModel
+from tiltyard.monsters.policy.tree_model import MAX_LOGIT, TreeModel
 from tiltyard.monsters.rules.rulebook import Rulebook
 from tiltyard.monsters.runtime.bundle import sha256
 from tiltyard.monsters.runtime.difficulty import FULL

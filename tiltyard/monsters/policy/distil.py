@@ -17,7 +17,8 @@ from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array, Metrics, Segment, Settings
 from tiltyard.core.schedules import NonNegative
 from tiltyard.core.spaces import Spaces
-from tiltyard.monsters.policy.tree_ppo import TreeModel, TreeNetwork, TreePPO
+from tiltyard.monsters.policy.tree_model import TreeModel
+from tiltyard.monsters.policy.tree_ppo import TreeNetwork, TreePPO
 from tiltyard.policies import objectives
 from tiltyard.policies.base import LearnMode, PolicyConfig, Stateful
 from tiltyard.policies.command_modes import CommandMode

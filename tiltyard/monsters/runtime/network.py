@@ -1,4 +1,4 @@
-"""The trained network in NumPy. `monsters/policy/tree_ppo.py` defines its result."""
+"""The trained network in NumPy. `monsters/policy/tree_model.py` defines its result."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import float32
 
-from tiltyard.core.jit import inlined, inner
+from tiltyard.core.jit import compiled, inlined, inner
 from tiltyard.core.payloads import Array
+from tiltyard.policies.kernels.flat import FlatParameters
 from tiltyard.policies.kernels.matmul import aligned_zeros
-from tiltyard.policies.kernels.mlp import FlatNetwork
 from tiltyard.policies.optimiser import BETAS, EPSILON
 
 _NEGLIGIBLE = float32(1e-30)  # A dead unit's moments would decay into slow denormals.
@@ -28,15 +28,19 @@ class AdamState(NamedTuple):
 
 
 class FlatAdam:
-    """Adam's state for a `FlatNetwork`, saved as `ClippedAdam`'s so either path can resume it."""
+    """Adam's state for `FlatParameters`, saved as `ClippedAdam`'s so either path can resume it."""
 
-    def __init__(self, flat: FlatNetwork, max_norm: float | None) -> None:
+    def __init__(self, flat: FlatParameters, max_norm: float | None) -> None:
         firsts, seconds = aligned_zeros(2, len(flat.parameters))
         steps = np.zeros(1)
         self.adam = AdamState(
             flat.parameters, flat.gradients, firsts, seconds, steps, max_norm or np.inf
         )
         self._moments = list(zip(flat.views(firsts), flat.views(seconds), strict=True))
+
+    def step(self, lr: float, epsilon: float = EPSILON) -> float:
+        """Take `adam_step` from Python."""
+        return _adam_step(self.adam, float(lr), epsilon)
 
     def state_dict(self) -> dict[str, Any]:
         """Return each parameter's moments under torch's names."""
@@ -73,6 +77,9 @@ def adam_step(adam: AdamState, lr: float, epsilon: float = EPSILON) -> float:
         parameters[index] -= _move(firsts, seconds, index, gradient, rate, unbias, epsilon)
         gradients[index] = 0
     return norm
+
+
+_adam_step = compiled(adam_step)
 
 
 @inner

@@ -136,6 +136,11 @@ def _type_matrix(context, flat, offset, rows, width):  # type: ignore[no-untyped
 matrix: Callable[[Array, int, int, int], Array] = intrinsic(_type_matrix)
 
 
+def padded(count: int) -> int:
+    """Return the count, rounded up to whole vectors."""
+    return -(-count // LANES) * LANES
+
+
 def aligned_zeros(*shape: int) -> Array:
     """Return float32 zeros on a cache line, since a load that straddles two takes twice as long."""
     size = int(np.prod(shape))

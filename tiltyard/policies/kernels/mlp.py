@@ -3,16 +3,15 @@
 The kernels and torch share the parameters. Rows go through in blocks that stay in the cache.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from numpy import float32
 from torch import nn
 
 from tiltyard.core.jit import compiled, inner
 from tiltyard.core.payloads import Array
+from tiltyard.policies.kernels.flat import FlatParameters
 from tiltyard.policies.kernels.matmul import (
     LANES,
     NO_ROWS,
@@ -26,14 +25,10 @@ from tiltyard.policies.networks.models import Mlp, parameter_count
 BLOCK = 64  # rows
 _WIDTH = 3  # This is the width's column in `FlatMlp.layers`.
 MAX_PARAMETERS = 1_000_000  # Past this the weights leave the cache, and BLAS is as fast.
-_View = Callable[[Array], Array]  # This finds a parameter in any buffer of the flat shape.
 
 
 class FlatMlp(NamedTuple):
-    """One MLP inside a flat buffer. A layer is [inputs + 1, width]: weights, then the bias.
-
-    `width` is the layer's outputs rounded up to whole vectors. The padding is zero and stays so.
-    """
+    """One MLP among `FlatParameters`, with room for a block's activations."""
 
     layers: Array  # [layers, 4]: offset, inputs, outputs, width
     relu: bool
@@ -47,44 +42,17 @@ class FlatMlp(NamedTuple):
     constants: Array  # a row of zeros and a row of ones
 
 
-class FlatNetwork:
+class FlatNetwork(FlatParameters):
     """A network of `Mlp`s and plain vectors, whose parameters now live in one flat buffer."""
 
     def __init__(self, network: nn.Module) -> None:
-        self._size = 0
-        self._views: dict[nn.Parameter | torch.Tensor, _View] = {}
         self.mlps = [module for module in network.modules() if isinstance(module, Mlp)]
-        tables = {
-            mlp: np.array([self._place_layer(layer) for layer in mlp.linears]) for mlp in self.mlps
-        }
-        self._order = list(network.parameters())
-        for parameter in self._order:
-            if parameter not in self._views:
-                self._place_vector(parameter)
-
-        self.parameters, self.gradients = aligned_zeros(self._size), aligned_zeros(self._size)
-        for parameter in self._order:
-            view = self._views[parameter]
-            view(self.parameters)[...] = parameter.detach().numpy()
-            parameter.data = torch.from_numpy(view(self.parameters))
-        self.flat_mlps = {mlp: self._flatten(mlp, table) for mlp, table in tables.items()}
+        super().__init__(network, [layer for mlp in self.mlps for layer in mlp.linears])
+        self.flat_mlps = {mlp: self._flatten(mlp) for mlp in self.mlps}
         self.outputs(self.mlps[0], NO_ROWS)
 
-    def _place_layer(self, layer: nn.Linear) -> tuple[int, int, int, int]:
-        outputs, inputs = layer.weight.shape
-        offset, width = self._size, padded(outputs)
-        self._size += (inputs + 1) * width
-        span = slice(offset, self._size)
-        self._views[layer.weight] = lambda flat: flat[span].reshape(-1, width)[:-1, :outputs].T
-        self._views[layer.bias] = lambda flat: flat[span].reshape(-1, width)[-1, :outputs]
-        return offset, inputs, outputs, width
-
-    def _place_vector(self, parameter: nn.Parameter) -> None:
-        span = slice(self._size, self._size + len(parameter))
-        self._size += padded(len(parameter))
-        self._views[parameter] = lambda flat: flat[span]
-
-    def _flatten(self, mlp: Mlp, layers: Array) -> FlatMlp:
+    def _flatten(self, mlp: Mlp) -> FlatMlp:
+        layers = np.array([self.places[layer] for layer in mlp.linears])
         widths = layers[:, 3]
         constants = aligned_zeros(2, max(BLOCK, widths.max()))
         constants[1] = 1
@@ -102,14 +70,6 @@ class FlatNetwork:
             constants=constants,
         )
 
-    def view(self, parameter: nn.Parameter, flat: Array) -> Array:
-        """Return the parameter's part of a flat buffer, in the parameter's shape."""
-        return self._views[parameter](flat)
-
-    def views(self, flat: Array) -> list[Array]:
-        """Return a view of a flat buffer for each parameter, in torch's order."""
-        return [self._views[parameter](flat) for parameter in self._order]
-
     def outputs(self, mlp: Mlp, features: Array) -> Array:
         """Return the outputs of one of the network's MLPs, computed by the kernel."""
         outputs = np.empty((len(features), mlp.linears[-1].out_features), np.float32)
@@ -120,11 +80,6 @@ class FlatNetwork:
 def is_small(network: nn.Module) -> bool:
     """Return whether the network is small enough for the kernels to beat torch."""
     return parameter_count(network) <= MAX_PARAMETERS
-
-
-def padded(count: int) -> int:
-    """Return the count, rounded up to whole vectors."""
-    return -(-count // LANES) * LANES
 
 
 @inner

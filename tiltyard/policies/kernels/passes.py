@@ -16,9 +16,10 @@ from tiltyard.policies.kernels.matmul import (
     aligned_zeros,
     matrix,
     multiply,
+    padded,
     transpose,
 )
-from tiltyard.policies.kernels.mlp import FlatMlp, activate, padded
+from tiltyard.policies.kernels.mlp import FlatMlp, activate
 from tiltyard.policies.kernels.sparse import (
     GATE,
     KEEP,

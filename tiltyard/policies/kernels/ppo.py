@@ -1,7 +1,7 @@
 """PPO's fast path: a whole epoch in one compiled call. `policies/ppo.py` defines its result."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -32,7 +32,9 @@ class PPOBatch(NamedTuple):
     returns: Array
 
 
-class _Coefficients(NamedTuple):
+class Coefficients(NamedTuple):
+    """The numbers that shape the loss and the step in one epoch."""
+
     lr: float
     clip: float
     entropy_coef: float
@@ -40,6 +42,18 @@ class _Coefficients(NamedTuple):
     value_coef: float
     value_clip: float
     adam_epsilon: float
+
+    @classmethod
+    def of(
+        cls, settings: Settings, value_coef: float, value_clip: float | None, adam_epsilon: float
+    ) -> Self:
+        """Return the learn mode's settings together with those keys that never change."""
+        return cls(
+            **{name: float(value) for name, value in settings.items()},
+            value_coef=value_coef,
+            value_clip=value_clip or math.inf,
+            adam_epsilon=adam_epsilon,
+        )
 
 
 class _Workspace(NamedTuple):
@@ -63,8 +77,7 @@ class PPOKernel:
         max_grad_norm: float | None,
         adam_epsilon: float,
     ) -> None:
-        self._adam_epsilon = adam_epsilon
-        self._value_coef, self._value_clip = value_coef, value_clip or math.inf
+        self._fixed = value_coef, value_clip, adam_epsilon
         self._flat = flat = FlatNetwork(network)
         self._actor, self._critic = flat.mlps
         self._workspace = _Workspace(
@@ -76,7 +89,7 @@ class PPOKernel:
         )
         self.optimiser = FlatAdam(flat, max_grad_norm)
         empty = PPOBatch(NO_ROWS, None, NO_ROWS, *[NO_NUMBERS] * 4)
-        self.epoch(empty, NO_INDICES, NO_INDICES, dict.fromkeys(_Coefficients._fields[:4], 0))
+        self.epoch(empty, NO_INDICES, NO_INDICES, dict.fromkeys(Coefficients._fields[:4], 0))
 
     def values(self, features: Array) -> Array:
         """Return the critic's value of each row."""
@@ -84,25 +97,25 @@ class PPOKernel:
 
     def epoch(self, batch: PPOBatch, order: Array, bounds: Array, settings: Settings) -> Array:
         """Step on each minibatch of `order` between `bounds`, and return the mean `METRICS`."""
-        coefs = _Coefficients(
-            **{name: float(value) for name, value in settings.items()},
-            value_coef=self._value_coef,
-            value_clip=self._value_clip,
-            adam_epsilon=self._adam_epsilon,
-        )
+        coefs = Coefficients.of(settings, *self._fixed)
         if batch.masks is None:
             batch = batch._replace(masks=NO_MASKS)
         actor, critic = self._flat.flat_mlps[self._actor], self._flat.flat_mlps[self._critic]
         adam, metrics = self.optimiser.adam, np.zeros(len(METRICS))
         _epoch(actor, critic, self._workspace, adam, batch, order, bounds, coefs, metrics)
-        metrics /= len(bounds) - 1
-        metrics[_LOSS] = (
-            metrics[_POLICY]
-            + coefs.value_coef * metrics[_VALUE]
-            - coefs.entropy_coef * metrics[_ENTROPY]
-            + coefs.kl_coef * metrics[_KL]
-        )
-        return metrics
+        return mean_metrics(metrics, len(bounds) - 1, coefs)
+
+
+def mean_metrics(sums: Array, minibatches: int, coefs: Coefficients) -> Array:
+    """Return the mean `METRICS` of an epoch, given the sums of all but the loss."""
+    metrics = sums / minibatches
+    metrics[_LOSS] = (
+        metrics[_POLICY]
+        + coefs.value_coef * metrics[_VALUE]
+        - coefs.entropy_coef * metrics[_ENTROPY]
+        + coefs.kl_coef * metrics[_KL]
+    )
+    return metrics
 
 
 @compiled
@@ -114,7 +127,7 @@ def _epoch(
     batch: PPOBatch,
     order: Array,
     bounds: Array,
-    coefs: _Coefficients,
+    coefs: Coefficients,
     metrics: Array,
 ) -> None:
     for minibatch in range(len(bounds) - 1):
@@ -144,7 +157,7 @@ def _policy_deltas(
     workspace: _Workspace,
     batch: Any,
     rows: Array,
-    coefs: _Coefficients,
+    coefs: Coefficients,
     share: float,
     metrics: Array,
 ) -> None:
@@ -176,7 +189,7 @@ def _policy_deltas(
             entropy += log_std[axis] + LOG_SQRT_2PI + 0.5
 
         log_ratio = log_prob - batch.log_probs[source]
-        slope = share * _surrogate_slope(log_ratio, batch.advantages[source], coefs, share, metrics)
+        slope = share * surrogate_slope(log_ratio, batch.advantages[source], coefs, share, metrics)
         metrics[_ENTROPY] += share * entropy
         for output in range(options + len(log_std)):
             deltas[row, output] += slope * scratch[2, output]
@@ -185,8 +198,8 @@ def _policy_deltas(
 
 
 @inner
-def _surrogate_slope(
-    log_ratio: float, advantage: float, coefs: _Coefficients, share: float, metrics: Array
+def surrogate_slope(
+    log_ratio: float, advantage: float, coefs: Coefficients, share: float, metrics: Array
 ) -> float:
     """Return d (clipped surrogate + KL penalty) / d log_prob, for one row."""
     limited = min(max(log_ratio, -MAX_LOG_RATIO), MAX_LOG_RATIO)
@@ -206,18 +219,26 @@ def _value_deltas(
     critic: FlatMlp,
     batch: PPOBatch,
     rows: Array,
-    coefs: _Coefficients,
+    coefs: Coefficients,
     share: float,
     metrics: Array,
 ) -> None:
     values, deltas = critic.outputs, critic.output_deltas
     for row in range(len(rows)):
-        source = rows[row]
-        moved = values[row, 0] - batch.values[source]
-        error = slope = float(values[row, 0] - batch.returns[source])
-        if abs(moved) > coefs.value_clip:
-            clipped = batch.values[source] + math.copysign(coefs.value_clip, moved)
-            if abs(clipped - batch.returns[source]) > abs(error):
-                error, slope = clipped - batch.returns[source], 0.0
-        metrics[_VALUE] += share * error * error
-        deltas[row, 0] = 2 * coefs.value_coef * share * slope
+        before, target = batch.values[rows[row]], batch.returns[rows[row]]
+        deltas[row, 0] = value_slope(values[row, 0], before, target, coefs, share, metrics)
+
+
+@inner
+def value_slope(
+    value: float, before: float, target: float, coefs: Coefficients, share: float, metrics: Array
+) -> float:
+    """Return d (one row's share of the loss) / d value, given the value `before` this update."""
+    moved = value - before
+    error = slope = float(value - target)
+    if abs(moved) > coefs.value_clip:
+        clipped = before + math.copysign(coefs.value_clip, moved)
+        if abs(clipped - target) > abs(error):
+            error, slope = clipped - target, 0.0
+    metrics[_VALUE] += share * error * error
+    return 2 * coefs.value_coef * share * slope

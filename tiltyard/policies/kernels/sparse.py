@@ -29,7 +29,7 @@ KEEP, RECTIFY, GATE = range(3)
 _WORD, _INDEX = ir.IntType(64), ir.IntType(32)
 
 
-def _vector_at(context: Any, builder: Any, kind: Any, matrix: Any, *place: Any, size: int) -> Any:
+def vector_at(context: Any, builder: Any, kind: Any, matrix: Any, *place: Any, size: int) -> Any:
     """Return a pointer to `size` floats of a contiguous matrix, from the (row, column) `place`."""
     array = context.make_array(kind)(context, builder, matrix)
     step = cgutils.unpack_tuple(builder, array.shape)[1]
@@ -37,13 +37,14 @@ def _vector_at(context: Any, builder: Any, kind: Any, matrix: Any, *place: Any, 
     return builder.bitcast(first, ir.VectorType(ir.FloatType(), size).as_pointer())
 
 
-def _lanes(indices: list[int]) -> Any:
+def lanes(indices: list[int]) -> Any:
+    """Return the indices as the constant that a shuffle of vectors takes."""
     return ir.Constant(ir.VectorType(_INDEX, len(indices)), indices)
 
 
 def _type_nonzero_bits(context, matrix, row, column):  # type: ignore[no-untyped-def]
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        place = _vector_at(context, builder, signature.args[0], *arguments, size=PANEL_ROWS)
+        place = vector_at(context, builder, signature.args[0], *arguments, size=PANEL_ROWS)
         values = builder.load(place, align=4)
         return builder.bitcast(builder.fcmp_unordered("!=", values, values.type(None)), _WORD)
 
@@ -53,8 +54,8 @@ def _type_nonzero_bits(context, matrix, row, column):  # type: ignore[no-untyped
 def _type_copy_strip(context, panel, line, right, row, column):  # type: ignore[no-untyped-def]
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         kinds, size = signature.args, PANEL_COLUMNS
-        source = _vector_at(context, builder, kinds[2], *arguments[2:], size=size)
-        strip = _vector_at(context, builder, kinds[0], *arguments[:2], _WORD(0), size=size)
+        source = vector_at(context, builder, kinds[2], *arguments[2:], size=size)
+        strip = vector_at(context, builder, kinds[0], *arguments[:2], _WORD(0), size=size)
         builder.store(builder.load(source, align=4), strip, align=4)
 
     return types.void(panel, types.intp, right, types.intp, types.intp), emit
@@ -68,7 +69,7 @@ def _type_add_strips(  # type: ignore[no-untyped-def]
 
         def at(which: int, *place: Any, size: int = PANEL_COLUMNS) -> Any:
             kind, matrix = signature.args[which], arguments[which]
-            return _vector_at(context, builder, kind, matrix, *place, size=size)
+            return vector_at(context, builder, kind, matrix, *place, size=size)
 
         def load(place: Any) -> Any:
             return builder.load(place, align=4)
@@ -81,7 +82,7 @@ def _type_add_strips(  # type: ignore[no-untyped-def]
             strip = load(builder.gep(at(3, _WORD(0), _WORD(0)), [line]))
             for row, total in zip(rows, sums, strict=True):
                 one = load(at(2, row, builder.add(first, line), size=1))
-                factor = builder.shuffle_vector(one, one, _lanes([0] * PANEL_COLUMNS))
+                factor = builder.shuffle_vector(one, one, lanes([0] * PANEL_COLUMNS))
                 product = builder.fmul(factor, strip, flags=["contract"])
                 builder.store(builder.fadd(load(total), product, flags=["contract"]), total)
 
@@ -123,12 +124,12 @@ def _type_transpose_square(context, out, source, row, column):  # type: ignore[n
         def lines(which: int, top: Any, side: Any) -> list[Any]:
             matrix = context, builder, signature.args[which], arguments[which]
             tops = (builder.add(top, _WORD(below)) for below in range(LANES))
-            return [_vector_at(*matrix, each, side, size=LANES) for each in tops]
+            return [vector_at(*matrix, each, side, size=LANES) for each in tops]
 
         vectors = [builder.load(line, align=4) for line in lines(1, row, column)]
         for _ in range(LANES.bit_length() - 1):  # Each perfect shuffle swaps a bit of the indices.
             pairs = zip(vectors[:half], vectors[half:], strict=True)
-            vectors = [builder.shuffle_vector(*pair, _lanes(z)) for pair in pairs for z in zips]
+            vectors = [builder.shuffle_vector(*pair, lanes(z)) for pair in pairs for z in zips]
         for vector, line in zip(vectors, lines(0, column, row), strict=True):
             builder.store(vector, line, align=4)
 
@@ -149,20 +150,23 @@ _transpose_square: Callable[..., None] = intrinsic(_type_transpose_square)
 @inlined
 def _nonzeros(left: Array, row: int, first: int, count: int) -> int:
     """Return a bit for each of `count` columns, unset only if this row and the next have zeros."""
-    if count < PANEL_ROWS:
-        return (1 << count) - 1
+    back = PANEL_ROWS - count  # A short last panel is read together with the columns before it.
+    every = (1 << count) - 1 if back else -1
+    if first < back:
+        return every
     last = len(left) - 1
-    upper = _nonzero_bits(left, min(row, last), first)
-    return upper | _nonzero_bits(left, min(row + 1, last), first)
+    upper = _nonzero_bits(left, min(row, last), first - back)
+    return (upper | _nonzero_bits(left, min(row + 1, last), first - back)) >> back & every
 
 
 @inner
 def multiply_sparse(
     out: Array, start: Array, left: Array, right: Array, finish: int, panel: Array
 ) -> None:
-    """Set out = start + left @ right, where `start` is one row, and `finish` it on the way out.
+    """Set out = start + left @ right, and `finish` it on the way out.
 
     All are contiguous float32. `left` may be too wide, and `out` is at least as wide as a panel.
+    `start` is one row. If `out` is a whole number of panels wide, it may be `out` instead.
     `panel` has room for a panel, and below it for the unfinished sums of every row.
     """
     (rows, width), depth, sums = out.shape, len(right), panel[PANEL_ROWS:]

@@ -1,0 +1,94 @@
+"""The fast path of a game's network against autograd, which defines its result."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.policies.test_kernels import assert_same_update, both_paths
+from tests.running import Roles, make_plan
+from tests.toy_games import LADDER
+from tiltyard.learner.learner import Learner
+from tiltyard.monsters.game.outline import SLOTS
+from tiltyard.monsters.policy.kernels.passes import BLOCK, Steps, TreePasses
+
+BIRDS = LADDER | {"env.kwargs.settings": {"birds": [0, 10]}}
+CASES = {
+    "arena": {
+        "env.id": "tiltyard/Arena-v0",
+        "env.kwargs.lesson": "full_game",
+        "env.count": 20,
+        "policy.hidden": [96, 96],
+        "policy.activation": "relu",
+        "policy.minibatch": 2 * BLOCK,
+    },
+    "no entities": LADDER | {"env.kwargs.lesson": "low", "policy.entropy_coef": 0.5},
+    "flat": BIRDS | {"env.kwargs.flat": True, "policy.hidden": [70, 9, 33]},
+    "clipped": BIRDS | {"policy.value_clip": 0.05, "policy.clip": 0.01, "policy.kl_coef": 0.7},
+    "held to its start": BIRDS | {"policy.start_kl_coef": 2, "policy.lr": 3e-3},
+    "warm start": BIRDS | {"policy.critic_warmup": 1, "policy.bc_coef": 1},
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_updates_equal_autograd_s(case):
+    fast, plain = both_paths({"policy.adam_epsilon": 1e-5} | CASES[case])
+    assert (bool(fast.learner._mode._kernel), plain.learner._mode._kernel) == (True, None)
+    for _ in range(3):
+        assert_same_update(fast, fast.learner, plain.learner)
+
+
+def test_either_path_resumes_the_other_s_state():
+    fast, plain = both_paths({"policy.adam_epsilon": 1e-5} | CASES["held to its start"])
+    for source, other in ((fast, plain), (plain, fast)):
+        source.update()
+        weights, state = source.learner.broadcast().weights, source.learner.state(2**30)
+        resumed = [Learner(one.plan.blueprint, "cpu", 0, weights, state) for one in (source, other)]
+        assert_same_update(source, *resumed)
+
+
+def test_a_network_with_no_hidden_layer_learns_in_torch():
+    roles = Roles(BIRDS | {"policy.hidden": []})
+    assert (roles.update()["grad_norm"] > 0, roles.learner._mode._kernel) == (True, None)
+
+
+@settings(max_examples=20)
+@given(
+    st.lists(st.sampled_from([1, 20, 32, 96, 128]), min_size=1, max_size=3),
+    st.sampled_from(["tanh", "relu"]),
+    st.sampled_from([1, 2, 17, BLOCK + 1]),
+    st.sampled_from([0, 0.3, 1]),
+)
+def test_choices_and_gradients_of_any_shape_equal_torch_s(hidden, activation, rows, density):
+    """Entities lie in any slots, and rules give scores. At density 0 no row has a choice."""
+    torch.manual_seed(rows)
+    keys = {"policy.hidden": hidden, "policy.activation": activation}
+    network, rng = make_plan(LADDER | keys).blueprint.network(), np.random.default_rng(rows)
+    outline = network.model.outline
+    network.model.actor.linears[-1].weight.data.normal_(std=0.5)
+    features = rng.standard_normal((rows, len(outline.features)), np.float32)
+    features *= rng.random(features.shape) < 0.6
+    features[:, outline.entities][:, :: outline.entity_width] = rng.random((rows, SLOTS)) < density
+    masks = rng.random((rows, 6)) < density
+    masks[np.arange(rows), rng.integers(6, size=rows)] = True
+
+    passes = TreePasses(network)
+    for seed in (None, 1):
+        ours, theirs = (seed and np.random.default_rng(seed) for _ in range(2))
+        paths, log_probs = passes.choose(features, masks, ours)
+        with torch.no_grad():
+            actions, expected = network.choose(features, masks, theirs)
+        assert paths.tolist() == actions[:, 0].tolist()
+        np.testing.assert_allclose(log_probs, expected, atol=1e-4)
+
+    slopes = rng.standard_normal((2, rows), np.float32) / rows
+    for block in passes.forward(Steps(features, masks, paths), np.arange(rows)):
+        passes.backward(slopes[0, block.rows], 0.3 / rows, slopes[1, block.rows])
+    outputs, values = network(torch.tensor(features))
+    logs, entropies = network.log_probs_and_entropies(outputs, *map(torch.tensor, (actions, masks)))
+    ((torch.stack([logs, values]) * torch.tensor(slopes)).sum() + 0.3 * entropies.mean()).backward()
+    np.testing.assert_allclose(passes.values(features), values.detach(), atol=1e-4)
+    for name, parameter in network.model.named_parameters():
+        found = passes.flat.view(parameter, passes.flat.gradients)
+        np.testing.assert_allclose(found, parameter.grad, rtol=1e-3, atol=1e-5, err_msg=name)

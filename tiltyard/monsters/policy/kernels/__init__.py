@@ -1,0 +1,1 @@
+"""The fast path of a game's network on the CPU. `policy/tree_model.py` defines its result."""
