@@ -27,6 +27,7 @@ MADE_BY_USERS = {
 INTERNAL = {
     "CommandMode": "advice alerts ending fallbacks",
     "DPO": "collect_mode config_type dataset_type eval_mode learn_mode",
+    "EvalMode": "use_kernels",
     "Evaluation": "route summary_lines",
     "LearnMode": "takes_packed",
     "Policy": "settings",

@@ -110,6 +110,7 @@ class Evaluator:
         cancelled: Callable[[], bool] = lambda: False,
     ) -> None:
         self._mode = blueprint.eval_mode()
+        self._mode.use_kernels()
         self._episodes = config.episodes
         self._step_limit = config.step_limit(environment)
         self._first_seed = seeds.first_evaluation_seed(seed)

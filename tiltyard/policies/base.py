@@ -174,6 +174,9 @@ class EvalMode(Mode[_Config, _Network], ABC):
             f"has no method {method}(observations, masks)."
         )
 
+    def use_kernels(self) -> None:
+        """Take any fast path. The evaluator calls this, since nobody else is given its network."""
+
     def reset(self) -> None:
         """Forget what was kept of every environment, since all begin an episode."""
 

@@ -48,6 +48,15 @@ def test_either_path_resumes_the_other_s_state():
         assert_same_update(source, *resumed)
 
 
+def test_an_evaluation_scores_as_torch_s_does():
+    fast, plain = both_paths(BIRDS | {"eval.episodes": 8})
+    fast.update()
+    evaluators = [one.plan.evaluator().build(cancelled=lambda: False) for one in (fast, plain)]
+    assert [bool(one._mode.network._passes) for one in evaluators] == [True, False]
+    ours, theirs = (one.evaluate(fast.learner.broadcast()) for one in evaluators)
+    assert ours == theirs
+
+
 def test_a_network_with_no_hidden_layer_learns_in_torch():
     roles = Roles(BIRDS | {"policy.hidden": []})
     assert (roles.update()["grad_norm"] > 0, roles.learner._mode._kernel) == (True, None)
@@ -82,12 +91,23 @@ def test_choices_and_gradients_of_any_shape_equal_torch_s(hidden, activation, ro
         assert paths.tolist() == actions[:, 0].tolist()
         np.testing.assert_allclose(log_probs, expected, atol=1e-4)
 
-    slopes = rng.standard_normal((2, rows), np.float32) / rows
-    for block in passes.forward(Steps(features, masks, paths), np.arange(rows)):
-        passes.backward(slopes[0, block.rows], 0.3 / rows, slopes[1, block.rows])
     outputs, values = network(torch.tensor(features))
     logs, entropies = network.log_probs_and_entropies(outputs, *map(torch.tensor, (actions, masks)))
-    ((torch.stack([logs, values]) * torch.tensor(slopes)).sum() + 0.3 * entropies.mean()).backward()
+    sets, weigh = (
+        masks & (rng.random((rows, 6)) < 0.4),
+        network.distribution.log_probs_and_entropies,
+    )
+    each = [weigh(outputs, torch.full([rows], path), torch.tensor(masks))[0] for path in range(6)]
+    of_sets = torch.stack(each, 1).masked_fill(torch.tensor(~sets), -1e9).logsumexp(1)
+    of_sets = of_sets * torch.tensor(sets.any(1))
+    slopes, steps = rng.standard_normal((3, rows), np.float32) / rows, Steps(features, masks, paths)
+    loss = (torch.stack([logs, values, of_sets]) * torch.tensor(slopes)).sum()
+    (loss + 0.3 * entropies.mean()).backward()
+    for block in passes.forward(steps, np.arange(rows)):
+        found = passes.set_log_probs(steps, block.rows, sets[block.rows])
+        np.testing.assert_allclose(found, of_sets.detach()[block.rows], atol=1e-4)
+        at_log_probs, at_values, at_sets = (one[block.rows] for one in slopes)
+        passes.backward(at_log_probs, 0.3 / rows, at_values, at_sets)
     np.testing.assert_allclose(passes.values(features), values.detach(), atol=1e-4)
     for name, parameter in network.model.named_parameters():
         found = passes.flat.view(parameter, passes.flat.gradients)

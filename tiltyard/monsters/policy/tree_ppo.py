@@ -35,6 +35,7 @@ class TreeNetwork(PPONetwork):
         super().__init__(model, config.model_copy(update={"normalise_observations": False}), spaces)
         self.distribution = TreeDistribution(self.model.outline.tree)
         self.compiled = config.compiled and bool(config.hidden) and is_small(model)
+        self._passes: TreePasses | None = None
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
         return self.model.forward(features)
@@ -45,13 +46,20 @@ class TreeNetwork(PPONetwork):
         assert masks is not None
         return self.distribution.log_probs_and_entropies(outputs, actions[:, 0].long(), masks)
 
+    def use_kernels(self) -> None:
+        """Let `choose` take the fast path, if the network is fit for it."""
+        self._passes = TreePasses(self) if self.compiled else None
+
     def choose(
         self, observations: Array, masks: Array | None, rng: np.random.Generator | None
     ) -> tuple[Array, Array]:
         """Return actions and log-probabilities: sampled with an `rng`, or else the likeliest."""
-        features = torch.from_numpy(observations)
-        logits = self.model.logits(self.model.encode(features), features).numpy()
-        actions, log_probs = self.distribution.choose(logits, masks, rng)
+        if self._passes and masks is not None:
+            actions, log_probs = self._passes.choose(observations, masks, rng)
+        else:
+            features = torch.from_numpy(observations)
+            logits = self.model.logits(self.model.encode(features), features).numpy()
+            actions, log_probs = self.distribution.choose(logits, masks, rng)
         return actions[:, None].astype(np.float32), log_probs
 
 
@@ -78,21 +86,20 @@ class TreeCollect(CollectMode[PPOConfig, TreeNetwork]):
     """PPO's exploration in a game, which samples a path level by level."""
 
     def setup(self) -> None:
-        self._passes = TreePasses(self.network) if self.network.compiled else None
+        self.network.use_kernels()
 
     def act(
         self, observations: Array, masks: Array | None, settings: Settings
     ) -> tuple[Array, Mapping[str, Array]]:
-        if self._passes and masks is not None:
-            paths, log_probs = self._passes.choose(observations, masks, self.rng)
-            actions = paths[:, None].astype(np.float32)
-        else:
-            actions, log_probs = self.network.choose(observations, masks, self.rng)
+        actions, log_probs = self.network.choose(observations, masks, self.rng)
         return actions, {"log_prob": log_probs}
 
 
 class TreeEval(TraceableEvalMode[PPOConfig, TreeNetwork]):
     """PPO's evaluation in a game, which takes the likeliest node at each level."""
+
+    def use_kernels(self) -> None:
+        self.network.use_kernels()
 
     def act(self, observations: Array, masks: Array | None) -> Array:
         return self.network.choose(observations, masks, None)[0]

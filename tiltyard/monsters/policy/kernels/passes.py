@@ -10,11 +10,12 @@ from tiltyard.core.jit import compiled
 from tiltyard.core.payloads import Array
 from tiltyard.monsters.game.outline import SLOTS
 from tiltyard.monsters.policy.kernels.attention import POOLED, Encoder
-from tiltyard.monsters.policy.kernels.choices import TO_CHOOSE, Choices, Tree, descend
+from tiltyard.monsters.policy.kernels.choices import TO_CHOOSE, Choices, Tree, descend, find_slopes
+from tiltyard.monsters.policy.kernels.path_sets import weigh_sets
 from tiltyard.monsters.policy.tree_model import TreeModel
 from tiltyard.policies.kernels.flat import FlatParameters
 from tiltyard.policies.kernels.layers import Head, Layer, Products, head_backward, head_output
-from tiltyard.policies.kernels.matmul import aligned_zeros, padded
+from tiltyard.policies.kernels.matmul import NO_NUMBERS, aligned_zeros, padded
 from tiltyard.policies.networks.models import Mlp
 
 BLOCK = 256  # rows
@@ -88,12 +89,29 @@ class TreePasses:
             log_probs, entropies = found.log_probs[: len(rows)], found.entropies[: len(rows)]
             yield Outputs(rows, log_probs, entropies, self._values(encoded))
 
-    def backward(self, at_log_probs: Array, at_entropies: float, at_values: Array) -> None:
+    def set_log_probs(self, steps: Steps, rows: Array, sets: Array) -> Array:
+        """Return the log-probability of a set of allowed paths, for each row of the last block.
+
+        `sets` is [rows, paths] bool. An empty set costs no time, and gives 0.
+        """
+        log_probs, room = np.zeros(len(rows), np.float32), np.empty((2, len(self._tree.parents)))
+        actor = self._actor.head, self._actor.layers[-1].outputs
+        found = self._choices, log_probs, room
+        weigh_sets(self._tree, *actor, steps.features, steps.masks, rows, sets, *found)
+        return log_probs
+
+    def backward(
+        self,
+        at_log_probs: Array,
+        at_entropies: float,
+        at_values: Array,
+        at_set_log_probs: Array = NO_NUMBERS,
+    ) -> None:
         """Add the last block's gradient to `flat.gradients`, given the loss's float32 slopes."""
         found, rows = self._choices, len(at_log_probs)
-        slopes = at_log_probs[:, None] * found.log_prob_slopes[:rows]
-        slopes += np.float32(at_entropies) * found.entropy_slopes[:rows]
-        self._actor.backward(found.counts, found.nodes, slopes)
+        assert len(at_set_log_probs) == rows or (found.ends == found.counts)[:rows].all()
+        find_slopes(found, at_log_probs, float(at_entropies), at_set_log_probs)
+        self._actor.backward(found.ends, found.nodes, found.slopes)
         self._critic.backward(_ONE_EACH, _FIRST_OUTPUT, at_values.reshape(rows, 1))
         self._encoder.backward(self._actor.layers[0], self._critic.layers[0])
 

@@ -9,6 +9,7 @@ from tiltyard.core.jit import compiled
 from tiltyard.core.payloads import Array, Settings
 from tiltyard.monsters.policy.kernels.passes import Outputs, Steps, TreePasses
 from tiltyard.policies.kernels.adam import FlatAdam
+from tiltyard.policies.kernels.matmul import NO_NUMBERS
 from tiltyard.policies.kernels.ppo import (
     METRICS,
     Coefficients,
@@ -48,7 +49,7 @@ class TreePPOKernel:
         config, steps = self._config, _steps_of(batch)
         coefs = Coefficients.of(settings, config.value_coef, config.value_clip, config.adam_epsilon)
         columns = batch.log_probs, batch.advantages, batch.values, batch.returns
-        metrics, start_kl = np.zeros(len(METRICS)), 0.0
+        metrics, start_kl, penalty = np.zeros(len(METRICS)), 0.0, 0.0
         for first, stop in pairwise(bounds.tolist()):
             share = 1 / (stop - first)  # This is one row's weight in the mean.
             for block in self._passes.forward(steps, order[first:stop]):
@@ -58,12 +59,19 @@ class TreePPOKernel:
                     kls, kl_slopes = self._kl_from_start(block)
                     start_kl += share * float(kls.sum())
                     at_log_probs += config.start_kl_coef * share * kl_slopes
-                self._passes.backward(at_log_probs, -coefs.entropy_coef * share, at_values)
+                own, at_sets = self._set_penalty(batch, steps, block.rows)
+                penalty += share * own
+                at_entropies = -coefs.entropy_coef * share
+                self._passes.backward(at_log_probs, at_entropies, at_values, share * at_sets)
             metrics[_NORM] += self.optimiser.step(coefs.lr, coefs.adam_epsilon)
         metrics = mean_metrics(metrics, len(bounds) - 1, coefs)
         self.start_kl = start_kl / (len(bounds) - 1)
-        metrics[_LOSS] += config.start_kl_coef * self.start_kl
+        metrics[_LOSS] += config.start_kl_coef * self.start_kl + penalty / (len(bounds) - 1)
         return metrics
+
+    def _set_penalty(self, batch: Any, steps: Steps, rows: Array) -> tuple[float, Array]:
+        """Return a subclass's loss on `set_log_probs`, summed over the rows, and its slopes."""
+        return 0.0, NO_NUMBERS
 
     def _kl_from_start(self, block: Outputs) -> tuple[Array, Array]:
         """Return each row's estimate of KL(policy, start), and its slope at the log-probability."""
