@@ -122,6 +122,7 @@ def scopes():
         is_text = issubclass(policy.config_type, TextConfig)
         pages = [f"algorithms/{name}.md", *["algorithms/rlvr.md"] * (name == "srl")]
         pages += ["algorithms/sac.md"] * (name == "td3")
+        pages += ["algorithms/ppo.md"] * (name == "ppo-lagrangian")
         keys = defaults(TextRun if is_text else ImitationRun if name == "bc" else ControlRun)
         keys = {key: value for key, value in keys.items() if not key.startswith("policy.")}
         keys |= defaults(policy.config_type, "policy.")

@@ -8,6 +8,7 @@ from tests.docs.manual import differences, rows_under
 from tests.docs.policies import POLICIES
 from tests.running import rows, train, train_text
 from tests.toy_demonstrations import RECORDING, clone
+from tests.toy_games import LADDER, write_rules
 from tests.toy_monsters import train_monster
 from tiltyard.learner.health import CONTROL_CHECKS, MAX_LOG_PROB_GAP, TEXT_CHECKS
 from tiltyard.policies.lm.config import TextConfig
@@ -38,6 +39,10 @@ def logged_by(policy, run):
             train(run, keys | {"env.id": "Pendulum-v1"}, policy)
         case _ if POLICIES[policy].config_type.workload == "control":
             train(run, keys, policy)
+        case "ppo-lagrangian":
+            keys |= LADDER | {"env.kwargs.lore": write_rules(run.parent, {"avoid": "Rest"})}
+            train(run, keys | {"policy.start_kl_coef": 0.1, "env.kwargs.lesson": "low"}, "refine")
+            shared = shared | OF_THE_GAME
         case "bc":
             clone(run, RECORDING, keys)
         case "distil":
@@ -53,13 +58,16 @@ def logged_by(policy, run):
             train_text(run, policy, keys)
     (row,) = rows(run)
     names = {key.removeprefix("train/") for key in row if key.startswith("train/")}
-    return {re.sub("^reward/.*", "reward/NAME", name) for name in names - shared}
+    names = {re.sub("^reward/.*", "reward/NAME", name) for name in names - shared}
+    return {re.sub("^lore_compliance/.*", "lore_compliance/ID", name) for name in names}
 
 
 def rows_of(policy):
     listed = [row for row in rows_under("train/") if row.page == f"algorithms/{policy}.md"]
     if policy == "srl":  # as its page says
         listed += rows_of("rlvr")[2:]
+    if policy == "ppo-lagrangian":
+        listed += [row for row in rows_of("ppo") if row.names != ["action_std"]]
     return listed
 
 

@@ -26,7 +26,7 @@ def test_every_shipped_recipe_is_valid_and_survives_being_stored(name):
     recipe = read_recipe(find_recipe(name))
     control, text = {"env.id": "any"}, {"policy.model": "any", "task.data": "any"}
     wanted = {"control": control, "text": text, "distil": {"policy.teacher": "any"}}
-    wanted["imitation"] = control
+    wanted["imitation"] = wanted["lagrangian"] = control
     stages = make_pipeline(recipe).stages if recipe.stage_names() else [Stage(name, recipe)]
     for stage in stages:
         keys = stage.recipe.keys

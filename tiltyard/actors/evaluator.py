@@ -67,6 +67,8 @@ class Evaluation:
     episodes: int
     capped_episodes: int  # These were cut off at the step limit.
     details: Metrics = field(default_factory=dict, kw_only=True)  # These are the other metrics.
+    # This says how far the weights miss a constraint. The best have the least, and then the return.
+    shortfall: float = field(default=0.0, kw_only=True, repr=False)
     route: Route | None = field(default=None, kw_only=True, repr=False, compare=False)
 
     # These word the summary: what was played, the unit of its length, and the key that limits it.

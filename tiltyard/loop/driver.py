@@ -317,7 +317,7 @@ class Driver:
         if (evaluation := self._wait_for_evaluation(pending)) is None:
             return None
         self._recorder.save_answers(pending.counters, evaluation)
-        if self._recorder.is_best(evaluation.mean_return):
+        if self._recorder.is_best(evaluation):
             with self._stopwatch.phase("checkpoint"):
                 weights = self._backend.get(pending.weights).weights
                 self._recorder.save_best(pending.counters, weights, evaluation)

@@ -93,7 +93,8 @@ class EvaluationSchedule:
     def record(self, pending: PendingEvaluation, evaluation: Evaluation) -> Metrics:
         """Note the score, and return the evaluation's metrics for the update's row."""
         self.scored_update = pending.counters.updates
-        if self.top_score is None or evaluation.mean_return > self.top_score:
+        is_higher = self.top_score is None or evaluation.mean_return > self.top_score
+        if is_higher and not evaluation.shortfall:
             self.top_score = evaluation.mean_return
         return evaluation.metrics() | {
             "update": pending.counters.updates,

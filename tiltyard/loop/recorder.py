@@ -67,6 +67,7 @@ class Recorder:
         self.unscored_best: Checkpoint | None = None  # Its score was for another task.
         if best and not plan.scores_as(best):
             self.unscored_best, best = best, None
+        self._best_shortfall = best.shortfall if best else 0.0
         self.status: dict[str, Any] = new_status("starting", "Starting the roles") | {
             "policy": plan.config.policy.name,
             "env": plan.subject,
@@ -249,15 +250,18 @@ class Recorder:
         if answers := getattr(evaluation, "answers", None):
             self.folder.write_answers(counters.updates, answers)
 
-    def is_best(self, mean_return: float) -> bool:
-        """Return whether this score is the best. A tie goes to the later weights."""
-        return self.status["best"] is None or mean_return >= self.status["best"]["mean_return"]
+    def is_best(self, evaluation: Evaluation) -> bool:
+        """Return whether these scores are the best. A tie goes to the later weights."""
+        best, rank = self.status["best"], (-evaluation.shortfall, evaluation.mean_return)
+        return best is None or rank >= (-self._best_shortfall, best["mean_return"])
 
     def save_best(self, counters: Counters, weights: Weights, evaluation: Evaluation) -> None:
         """Save the weights as the `best` checkpoint."""
-        checkpoint = self._checkpoint(counters, weights, mean_return=evaluation.mean_return)
+        scores = {"mean_return": evaluation.mean_return, "shortfall": evaluation.shortfall}
+        checkpoint = self._checkpoint(counters, weights, **scores)
         self.folder.checkpoints.save("best", checkpoint, keep=1)
         self.status["best"], self.unscored_best = _summary(checkpoint), None
+        self._best_shortfall = evaluation.shortfall
         if evaluation.route:
             self.folder.write_route(counters.updates, evaluation.route)
 

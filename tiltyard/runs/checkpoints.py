@@ -49,6 +49,7 @@ class Checkpoint:
     weights: Weights
     mean_return: float | None = None  # in the best one: what its weights scored
     state: Mapping[str, Any] = field(default_factory=dict)  # the rest of a resume: nested arrays
+    shortfall: float = 0.0  # in the best one: how far its weights missed their constraint
 
 
 class CheckpointStore:
@@ -125,6 +126,7 @@ def checkpoint_names(names: Iterable[str], kind: str) -> list[str]:
 def _write(folder: Path, checkpoint: Checkpoint) -> None:
     arrays: dict[str, Array] = {}
     body = {name: getattr(checkpoint, name) for name in _PLAIN_FIELDS}
+    body |= {"shortfall": checkpoint.shortfall} if checkpoint.shortfall else {}
     body["state"] = _pull_arrays(checkpoint.state, arrays)
     for name, content in {"weights": checkpoint.weights, "state": arrays}.items():
         contiguous = {key: np.asarray(array, order="C") for key, array in content.items()}
@@ -158,6 +160,7 @@ def _read(folder: Path, label: Path | str, with_state: bool) -> Checkpoint:
         **{name: relocate_paths(body[name]) for name in _PLAIN_FIELDS},
         weights=arrays("weights"),
         state=_put_arrays(body["state"], arrays("state")) if with_state else {},
+        shortfall=body.get("shortfall", 0.0),
     )
 
 

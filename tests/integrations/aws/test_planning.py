@@ -17,7 +17,7 @@ from statelint.linter import Linter
 
 from tests.running import ROOT, SMALL, as_arguments, cli_here, status, train
 from tests.toy_demonstrations import RECORDING
-from tests.toy_games import build_mine
+from tests.toy_games import build_mine, write_rules
 from tests.toy_text import TINY
 from tiltyard.core.errors import BadInput
 from tiltyard.integrations.aws import planning
@@ -57,6 +57,8 @@ def jobs(found):
 @pytest.mark.parametrize("recipe", [one for one in shipped_recipes() if "bench" not in one])
 def test_every_shipped_recipe_has_a_definition_that_statelint_passes(plan, recipe):
     keys = next((keys for names, keys in LACKING.items() if recipe in names), {})
+    if recipe in ("refine", "ceiling"):
+        keys = {"env.kwargs.lore": str(write_rules(Path.cwd(), {"avoid": "Patrol"}))}
     plan(recipe, *as_arguments(keys))
     definition = written("state-machine.json")
     assert Linter.validate(json.dumps(definition)) == []

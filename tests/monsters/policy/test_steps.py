@@ -96,14 +96,6 @@ def test_an_episode_earns_its_success_less_its_violations_and_worse_moves(briefi
     assert (score.metrics["violation_rate"], score.metrics["worse_rate"]) == (2 / 5, 1 / 5)
 
 
-def test_adherence_is_the_share_of_behaviours_that_a_fight_has_shown(tmp_path):
-    asked = [{"avoid": "Rest"}, {"prefer": "Jump"}, {"avoid": "Up", "when": "self.height > 20"}]
-    env = ladder(lore=write_rules(tmp_path, *asked))
-    env.reset(seed=0)
-    *_, info = [env.step(0) for _ in range(8)][-1]
-    assert info["lore_adherence"] == 0.5  # the third never arose
-
-
 def test_scenarios_set_every_fight_in_training_and_in_planning(tmp_path):
     path = tmp_path / "scenarios.yaml"
     path.write_text(

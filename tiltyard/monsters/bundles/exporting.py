@@ -16,6 +16,7 @@ from tiltyard.loop.config import RunConfig
 from tiltyard.loop.local import Globals
 from tiltyard.monsters.bundles.game_setup import Origin, StrPath
 from tiltyard.monsters.bundles.minimal_run import write_minimal_run
+from tiltyard.monsters.game.outline import NETWORK_POLICIES
 from tiltyard.monsters.policy.game_task import read_card
 from tiltyard.monsters.rules.checks import describe_problems, refuse_to_sign
 from tiltyard.monsters.rules.file import RuleFile
@@ -40,7 +41,7 @@ NO_RULES = "format: 1\nversion: none\nrules: []\n"
 
 def has_game_network(config: RunConfig, saved: Checkpoint) -> bool:
     """Return whether a run trained the game's own network, the only one that the runtime runs."""
-    is_its_own = config.policy.name in ("ppo", "distil") and not config.policy.model
+    is_its_own = config.policy.name in NETWORK_POLICIES and not config.policy.model
     return is_its_own and "outline" in saved.spaces
 
 

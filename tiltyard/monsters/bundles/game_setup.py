@@ -36,7 +36,7 @@ _FIGHTS_PER_EPISODE = 4  # Calibration and scoring each play this many times `ev
 _SEED_STRIDE = 2**21  # This skips the first seeds, on which the best weights were chosen.
 _FINE_TUNING_KEYS = (
     *("seed", "python_path", "env.id", "env.kwargs", "policy.hidden", "policy.activation"),
-    *("rules.penalty", "rules.file"),
+    *("rules.penalty", "rules.file", "policy.lore_target"),
 )
 
 
@@ -61,6 +61,11 @@ class GameSetup(GameSpec):
     def _check_source(source: EnvSource) -> None:
         if not issubclass(source.built_in, GameEnvBase) or source.wrappers:
             raise BadInput("A bundle is for a game, with no env.wrappers.")
+        if source.kwargs.get("hard_lore"):
+            raise BadInput(
+                "A shipped monster has no env.kwargs.hard_lore to keep it in character, so this "
+                "network would play otherwise. Train one with the recipe refine."
+            )
 
     def fight_specs(self, seeds: Iterable[int], lesson: str | None = None) -> list[FightSpec]:
         """Return the fights that the training environment would start from these seeds."""
@@ -150,17 +155,19 @@ class Origin:
 
     def fine_tuning_keys(self) -> Keys:
         """Return the keys with which PPO trains on from these weights, in the same game."""
-        keys = merge(self.config.to_values())
-        keys = {name: value for name, value in keys.items() if name.startswith(_FINE_TUNING_KEYS)}
-        # Lore earns nothing in a game, so only this keeps a distilled monster in character.
-        anchor = {"policy.start_kl_coef": 0.05} if self.setup.match_config.lore else {}
-        return keys | anchor | {"init": str(self.run.location)}
+        stored = merge(self.config.to_values())
+        keys = {name: value for name, value in stored.items() if name.startswith(_FINE_TUNING_KEYS)}
+        # Plain PPO only measures its lore, so its monster has no character to lose.
+        is_plain = stored["policy.name"] == "ppo" and not stored["policy.start_kl_coef"]
+        if self.setup.match_config.lore and not is_plain:
+            keys["policy.name"] = "ppo-lagrangian"
+        return keys | {"init": str(self.run.location)}
 
     def lessons(self) -> list[str]:
         """Return the lessons that the monster was taught before the last one."""
         setup, config = self.setup, self.config
         is_fixed = setup.match_config.lesson or setup.declaration.number(setup.side_name) > 0
-        is_taught = config.curriculum.enabled and config.policy.name == "ppo" and not is_fixed
+        is_taught = config.curriculum.enabled and config.policy.name != "distil" and not is_fixed
         return list(setup.declaration.lessons)[:-1] if is_taught else list(self.parent_lessons)
 
 

@@ -16,21 +16,20 @@ from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array, Metrics
 from tiltyard.core.seeds import TRAINING_SEEDS
 from tiltyard.envs.batch import info_of_env
+from tiltyard.monsters.game.adherence import COMMITTED_COUNTS, LoreAdherence, LoreJudge
 from tiltyard.monsters.game.declaration import Declaration
 from tiltyard.monsters.game.exploits import NO_EXPLOIT, ExploitFile, ExploitOpponents
 from tiltyard.monsters.game.interface import Game, GameCrashed
 from tiltyard.monsters.game.observations import REMEMBERED, GameObservation, Observer
-from tiltyard.monsters.game.outline import ActionTree, GameLayout
+from tiltyard.monsters.game.outline import ActionTree
 from tiltyard.monsters.game.scenarios import ScenarioFile, SettingsSampler
 from tiltyard.monsters.game.source import CheckedGame
 from tiltyard.monsters.rules.file import RuleFile
-from tiltyard.monsters.rules.rulebook import RuleJudgement, lore_rulebook, rules_with_a_choice
+from tiltyard.monsters.rules.rulebook import RuleJudgement
 
 WIN_REWARD = 1.0
 SAVE_FORMAT = 1
 _NOISY = 0.5  # Only this share of fights is noisy, so that clean ones are trained on too.
-SHOWN_FROM = 0.5  # A behaviour is shown if it is kept on this share of its occasions.
-LORE_ADHERENCE = "lore_adherence"
 _COUNTS = ("steps", "violations", "occasions", "lapses")
 
 
@@ -45,6 +44,7 @@ class MatchConfig(NamedTuple):
     scripted: bool = False  # The script plays this side too, whatever the actions.
     scenarios: ScenarioFile | None = None
     lore: RuleFile | None = None  # These behaviours are measured, and earn no reward.
+    hard_lore: bool = False  # If so, the masks leave out every action that is out of character.
     exploits: ExploitFile | None = None
     exploit_share: float = 0.5  # the share of training fights that are against an exploit
     noise: float = 0.0  # the standard deviation, as a share of each feature's range
@@ -88,10 +88,14 @@ class Match:
         self.lessons = [lesson] * count
         self.observer = observer = Observer(declaration, side, config.rules, count, config.flat)
         self.statistics = _FightStatistics(observer.outline.tree, declaration.tick_ms, count)
-        self.lore = _LoreAdherence(config.lore, observer.outline, count) if config.lore else None
+        judge = config.lore and LoreJudge(config.lore, observer.outline, observer.rulebook)
+        self.lore = judge and LoreAdherence(judge, count)
+        if config.hard_lore and not judge:
+            raise BadInput("env.kwargs.hard_lore needs the behaviours, as env.kwargs.lore=FILE.")
+        observer.hard_lore = judge if config.hard_lore else None
         self.metrics = self.statistics.metrics  # the metric that each key of `info` becomes
         if self.lore:
-            self.metrics[LORE_ADHERENCE] = LORE_ADHERENCE
+            self.metrics |= {name: name for name in self.lore.metrics}
         self.max_steps = declaration.max_steps
         self._rows = np.arange(count)
         self._seeds = np.zeros(count, np.int64)
@@ -121,7 +125,7 @@ class Match:
         self.statistics.begin(rows, [self.declaration.has_foes(self.lessons[row]) for row in rows])
         self._is_over[rows] = False
         if self.lore:
-            self.lore.counts[rows] = 0
+            self.lore.begin(rows)
         if self._perturbations:
             self._perturbations.begin(rows, self._seeds[rows])
 
@@ -198,9 +202,10 @@ class Match:
             asked = allowed = np.maximum(taken[:, self.side], 0).astype(np.int64)
         judgement = self.observer.rulebook.judge(seen.fires, seen.masks, asked.astype(np.int64))
         if self.lore:
-            free = np.flatnonzero(playing & (self.observer.clocks.memory["kept"] == 0))
-            masks = self.observer.rulebook.narrow_to_soft_rules(seen.fires[free], seen.masks[free])
-            self.lore.add(free, seen.features[free], masks, allowed[free])
+            # Hard lore is judged before it narrows the masks, since it leaves no occasion in them.
+            judge = self.lore.judge.judge
+            verdict = self.observer.verdict or judge(seen.features, seen.masks, seen.fires)
+            self.lore.add(verdict, allowed, playing, self.observer.clocks.memory["kept"] > 0)
         self.observer.clocks.tick(np.where(playing, allowed, -1))
         self.statistics.add(playing, allowed, judgement)
 
@@ -232,7 +237,7 @@ class Match:
         """Return all the state that the match keeps outside the game, with a row for each fight."""
         clocks = self.observer.clocks.memory
         fields = {name: clocks[name] for name in ("recent", "count", "ticks_left")}
-        fields |= {"lore": self.lore.counts} if self.lore else {}
+        fields |= self.lore.memory() if self.lore else {}
         return fields | self.statistics.memory() | {"seed": self._seeds, "is_over": self._is_over}
 
     @property
@@ -257,8 +262,10 @@ def restore_fight(match: Match, fight: int, snapshot: dict[str, Any]) -> None:
     try:
         if (snapshot["format"], snapshot["game"]) != (SAVE_FORMAT, match.declaration.name):
             raise ValueError(f"it is of {snapshot['game']}, in format {snapshot['format']}")
+        kept = {COMMITTED_COUNTS: 0 * memory[COMMITTED_COUNTS][fight]} if match.lore else {}
+        kept |= snapshot["memory"]
         values = {
-            name: np.array(snapshot["memory"][name], rows.dtype).reshape(rows.shape[1:])
+            name: np.array(kept[name], rows.dtype).reshape(rows.shape[1:])
             for name, rows in memory.items()
         }
         is_known = np.isin(values["recent"], np.arange(len(match.observer.outline.tree.paths)))
@@ -328,38 +335,6 @@ class _FightStatistics:
         }
         info = {key: values for key, (values, _) in columns.items()}
         return info | {f"_{key}": is_present for key, (_, is_present) in columns.items()}
-
-
-class _LoreAdherence:
-    """Counts how often a monster keeps to the behaviours of its lore, which are soft rules.
-
-    Only ticks on which the intent is free are counted, since a committed monster has no choice.
-    """
-
-    def __init__(self, lore: RuleFile, outline: GameLayout, count: int) -> None:
-        self.book = lore_rulebook(lore, outline)
-        self.counts = np.zeros((count, 2, len(self.book.rules)), np.int64)  # kept, and lapsed
-        self.is_stood_in_for = np.zeros(count, bool)  # A stand-in move earns no credit.
-
-    def add(self, rows: Array, features: Array, masks: Array, actions: Array) -> None:
-        """Count one tick. Where two behaviours conflict, keeping one does not break the other."""
-        if not len(rows):
-            return
-        occasions = rules_with_a_choice(self.book, self.book.firing(features), masks)
-        broken = occasions.astype(np.float32) @ self.book.breaks
-        fewest = broken.min(1, where=masks, initial=np.inf)
-        could_do_better = broken[np.arange(len(rows)), actions] > fewest
-        is_broken = self.book.breaks[:, actions].T
-        is_absent = self.is_stood_in_for[rows, None]
-        self.counts[rows, 0] += occasions & ~is_broken & ~is_absent
-        self.counts[rows, 1] += occasions & (is_broken & could_do_better[:, None] | is_absent)
-
-    def info(self) -> dict[str, Array]:
-        """Return the share of behaviours that each fight showed, among those that applied in it."""
-        kept, occasions = self.counts[:, 0], self.counts.sum(1)
-        arisen = (occasions > 0).sum(1)
-        shown = ((occasions > 0) & (kept >= SHOWN_FROM * occasions)).sum(1)
-        return {LORE_ADHERENCE: shown / np.maximum(arisen, 1), f"_{LORE_ADHERENCE}": arisen > 0}
 
 
 class _Perturbations:

@@ -12,6 +12,7 @@ from gymnasium.spaces import Box
 from tiltyard.core.errors import BadInput
 from tiltyard.core.jit import compiled, inner
 from tiltyard.core.payloads import Array
+from tiltyard.monsters.game.adherence import LoreJudge, LoreVerdict
 from tiltyard.monsters.game.declaration import LEVELS, Declaration, Side
 from tiltyard.monsters.game.interface import GameState
 from tiltyard.monsters.game.outline import SLOTS, ActionTree, GameLayout
@@ -45,6 +46,8 @@ class Observer:
     """Builds one side's observations from the game's state, its recent actions and the rules."""
 
     keeps_clocks = True  # Turn this off for a policy that has clocks of its own.
+    hard_lore: LoreJudge | None = None  # Its behaviours narrow the masks, as hard rules do.
+    verdict: LoreVerdict | None = None  # This is what `hard_lore` last asked for.
 
     def __init__(
         self, declaration: Declaration, side: str, rules: RuleFile | None, count: int, flat: bool
@@ -66,7 +69,12 @@ class Observer:
         if rules_conflict.any():
             stuck = fires[rules_conflict], legal[rules_conflict]
             allowed[rules_conflict], _ = self.rulebook.resolve_conflicts(*stuck)
+        if self.hard_lore:
+            self.verdict = self.hard_lore.judge(features, allowed, fires)
+            allowed &= self.verdict.in_character
         narrowed = self.clocks.narrow(allowed)
+        if self.hard_lore:  # A soft rule that the clocks have put out of reach excuses no lapse.
+            narrowed &= self.hard_lore.judge(features, narrowed, fires).in_character
         masks = narrowed if self.keeps_clocks else allowed
         return GameObservation(features, masks, fires, rules_conflict)
 

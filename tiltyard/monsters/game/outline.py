@@ -9,6 +9,7 @@ import numpy as np
 from tiltyard.core.payloads import Array
 
 SLOTS = 8  # An observation holds only this many entities, the nearest.
+NETWORK_POLICIES = ("ppo", "ppo-lagrangian", "distil")  # These train a game's own network.
 
 ActionPath = tuple[str, ...]  # a name at each level, from the intent down
 

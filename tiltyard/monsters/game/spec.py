@@ -80,7 +80,8 @@ class GameSpec:
                 f"A language model plays a game, with no env.wrappers: give env.id="
                 f"tiltyard/Arena-v0 or tiltyard/Game-v0, not {source.name}."
             )
-        for key in ("flat", "scripted", "lesson", "max_episode_steps", "exploits", "noise"):
+        easing = "flat", "scripted", "lesson", "max_episode_steps", "hard_lore"
+        for key in (*easing, "exploits", "noise"):
             if source.kwargs.get(key):
                 raise BadInput(f"A language model plays the full game: drop env.kwargs.{key}.")
 

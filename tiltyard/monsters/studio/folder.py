@@ -15,6 +15,7 @@ from typing import Any
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.text_files import MAX_BYTES, read_yaml
+from tiltyard.monsters.game.outline import NETWORK_POLICIES
 from tiltyard.monsters.rules.file import RuleFile
 from tiltyard.monsters.runtime.bundle import MANIFEST, MONSTER, ORIGIN, sha256
 from tiltyard.monsters.teachers.trajectories import FILE as PLANS
@@ -182,7 +183,7 @@ def _add_run(contents: Contents, name: str, run: RunFolder, files: set[str]) -> 
     contents.runs.append({"path": name, "state": state_of(status), **about, **times})
     if not (status.get("best") or status.get("checkpoint")):
         return
-    if about["env"] in _GAMES and about["policy"] in ("ppo", "distil"):
+    if about["env"] in _GAMES and about["policy"] in NETWORK_POLICIES:
         contents.monsters.append({"path": name, "kind": "run", "playable": True})
     elif about["policy"] in ("sft", "srl", "rlvr", "dpo"):
         contents.language_models.append(name)
