@@ -15,5 +15,5 @@ held_out:
     old gallery: {west: [9.2, 9.5], east: [9.5, 9.8]}
     new gallery: {west: [9.5, 9.8], east: [9.2, 9.5]}
   players:
-    warband: {goblins: [10, 11], haste: [2.5, 2.65]}
-    clan: {goblins: [11, 12], haste: [2.35, 2.5]}
+    warband: {goblins: [10, 11], haste: [2.55, 2.68]}
+    clan: {goblins: [11, 12], haste: [2.4, 2.55]}
