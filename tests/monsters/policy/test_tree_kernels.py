@@ -1,5 +1,7 @@
 """The fast path of a game's network against autograd, which defines its result."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -11,7 +13,9 @@ from tests.running import Roles, make_plan
 from tests.toy_games import LADDER
 from tiltyard.learner.learner import Learner
 from tiltyard.monsters.game.outline import SLOTS
+from tiltyard.monsters.policy.distil import DISTIL, DistilConfig
 from tiltyard.monsters.policy.kernels.passes import BLOCK, Steps, TreePasses
+from tiltyard.policies.blueprint import Blueprint
 
 BIRDS = LADDER | {"env.kwargs.settings": {"birds": [0, 10]}}
 CASES = {
@@ -46,6 +50,22 @@ def test_either_path_resumes_the_other_s_state():
         weights, state = source.learner.broadcast().weights, source.learner.state(2**30)
         resumed = [Learner(one.plan.blueprint, "cpu", 0, weights, state) for one in (source, other)]
         assert_same_update(source, *resumed)
+
+
+def test_a_student_s_updates_equal_autograd_s():
+    roles = Roles(BIRDS)
+    segment, spaces = roles.collect()[1], roles.plan.blueprint.policy.spaces
+    labels = np.where(segment.actions[:, :, 0] == 1, -1, segment.actions[:, :, 0]).astype(int)
+    segment = replace(segment, columns={"label": labels, "asked": segment.valid})
+    results = []
+    for compiled in (True, False):
+        torch.manual_seed(0)
+        config = DistilConfig(teacher="", minibatch=40, epochs=2, compiled=compiled)
+        learner = Learner(Blueprint(DISTIL(config, spaces), None), "cpu", 0, None, {})
+        assert bool(learner._mode._passes) == compiled
+        results.append([learner.learn({"lr": 1e-3}, segment) for _ in range(2)])
+    for ours, theirs in zip(*results, strict=True):
+        assert ours == pytest.approx(theirs, rel=2e-3, abs=2e-5)
 
 
 def test_an_evaluation_scores_as_torch_s_does():

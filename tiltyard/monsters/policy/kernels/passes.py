@@ -19,7 +19,7 @@ from tiltyard.policies.kernels.matmul import NO_NUMBERS, aligned_zeros, padded
 from tiltyard.policies.networks.models import Mlp
 
 BLOCK = 256  # rows
-_NO_DRAWS = np.zeros((0, 0))
+_NO_DRAWS, _LAST_KEY = np.zeros((0, 0)), 2**15 - 1
 _ONE_EACH, _FIRST_OUTPUT = np.ones(BLOCK, np.int64), np.zeros((BLOCK, 1), np.int64)
 
 
@@ -152,11 +152,24 @@ def _blocks(steps: Steps, rows: Array) -> Iterator[tuple[Array, int]]:
 
     The others need no actor. Rows of one path come together, since they have much the same zeros.
     """
-    has_choice = np.count_nonzero(steps.masks[rows], axis=1) > 1
-    keys = np.where(has_choice, steps.paths[rows], steps.masks.shape[1])
-    rows, choosing = rows[keys.argsort(kind="stable")], np.count_nonzero(has_choice)
+    keys = np.empty(len(rows), np.int16)  # NumPy sorts so short a type by radix.
+    choosing = _sort_keys(steps.masks, steps.paths, rows, keys)
+    rows = rows[keys.argsort(kind="stable")]
     for first in range(0, len(rows), BLOCK):
-        yield rows[first : first + BLOCK], int(min(max(choosing - first, 0), BLOCK))
+        yield rows[first : first + BLOCK], min(max(choosing - first, 0), BLOCK)
+
+
+@compiled
+def _sort_keys(masks: Array, paths: Array, rows: Array, keys: Array) -> int:
+    """Give the rows that have no choice the highest key, and return the number of the others."""
+    choosing = 0
+    for row in range(len(rows)):
+        mask, allowed = masks[rows[row]], 0
+        for path in range(len(mask)):
+            allowed += mask[path]
+        keys[row] = min(paths[rows[row]], _LAST_KEY - 1) if allowed > 1 else _LAST_KEY
+        choosing += allowed > 1
+    return choosing
 
 
 @compiled
