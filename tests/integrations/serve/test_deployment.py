@@ -1,4 +1,4 @@
-"""`tiltyard serve`, on a real Ray Serve."""
+"""`tiltyard serve`, in its own process and on a real Ray Serve."""
 
 import asyncio
 import json
@@ -7,6 +7,8 @@ import re
 import select
 import socket
 import subprocess
+import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from types import SimpleNamespace
@@ -16,6 +18,7 @@ import psutil
 import pytest
 import urllib3
 from prometheus_client.parser import text_string_to_metric_families
+from starlette.requests import Request
 
 from tests.running import COMMAND, ROOT, is_running, wait_until
 from tests.toy_bundles import (
@@ -31,7 +34,7 @@ from tests.toy_games import SIT, ladder
 from tests.watching import strays, watched_variables
 from tiltyard import BadInput, cluster
 from tiltyard.integrations.serve.application import ModelRouter, ServeConfig, serve
-from tiltyard.integrations.serve.deployment import BodyReader, HttpError
+from tiltyard.integrations.serve.server import BodyReader, HttpError, Limits, Server
 from tiltyard.monsters.runtime.runtime import Remote
 from tiltyard.runs import approvals
 from tiltyard.runs.approval_gate import NotApproved
@@ -40,6 +43,14 @@ from tiltyard.workloads.serving import Signers
 
 TOKEN = "open sesame, please"
 ASKED = {"observations": [ladder().reset(seed=0)[0].tolist()], "action_masks": [[1] * 6]}
+WITH_RAY = """
+import runpy
+from tiltyard.cluster.private_ray import connected
+
+with connected():
+    runpy.run_module("tiltyard", run_name="__main__")
+"""
+ON_A_CLUSTER = [sys.executable, "-c", WITH_RAY]
 
 
 def answers(url):
@@ -54,9 +65,10 @@ def answers(url):
     return ask
 
 
-def test_a_boss_is_served_on_loopback_within_limits_and_the_server_leaves_nothing(tmp_path):
+@pytest.mark.parametrize("program", [COMMAND, ON_A_CLUSTER], ids=["alone", "on a cluster"])
+def test_a_boss_is_served_on_loopback_within_limits_and_leaves_nothing(program, tmp_path):
     boss = altered(ladder_bundle(), tmp_path / "boss", sitting)
-    command = [*COMMAND, "serve", boss, "--port=0", "--most-bytes=9000", "--trusted-key", own_key()]
+    command = [*program, "serve", boss, "--port=0", "--most-bytes=9000", "--trusted-key", own_key()]
     variables = watched_variables(tmp_path) | {"TILTYARD_TOKEN": TOKEN}
     with subprocess.Popen(command, cwd=ROOT, env=variables, stdout=subprocess.PIPE) as process:
         try:
@@ -69,13 +81,14 @@ def test_a_boss_is_served_on_loopback_within_limits_and_the_server_leaves_nothin
                 it_outlasts_stalls,
             ):
                 check(server)
-            family = psutil.Process(process.pid).children(recursive=True)
+            family = [parent := psutil.Process(process.pid), *parent.children(recursive=True)]
             sockets = [
                 one for member in filter(is_running, family) for one in member.net_connections()
             ]
         finally:
             process.terminate()
     assert (process.returncode, strays(tmp_path, sockets)) == (0, set())
+    assert (len(family) > 1) == (program is ON_A_CLUSTER)
     wait_until(lambda: not any(map(is_running, family)))
 
 
@@ -143,8 +156,38 @@ def test_a_body_that_stalls_is_given_up():
         asyncio.run(BodyReader(100, 4, seconds=0.01).receive(stalling(), 99))
 
 
+def test_requests_wait_in_order_for_a_busy_model_up_to_nine_batches():
+    batches, is_free = [], threading.Event()
+
+    def models(requests):
+        is_free.wait(60)
+        batches.append([body["n"] for _, body in requests])
+        return [body for _, body in requests]
+
+    async def post(server, number):
+        async def receive():
+            return {"type": "http.request", "body": json.dumps({"n": number}).encode()}
+
+        headers = [(b"content-type", b"application/json")]
+        scope = {"type": "http", "method": "POST", "path": "/v1/act", "headers": headers}
+        return await server.respond(Request(scope, receive))
+
+    async def crowd():
+        server = Server(models, None, Limits(batch=2, max_bytes=99))
+        gone, *others, last = (asyncio.create_task(post(server, number)) for number in range(19))
+        refused = await last
+        gone.cancel()
+        is_free.set()
+        return refused, await asyncio.gather(*others)
+
+    refused, replies = asyncio.run(crowd())
+    assert refused.status_code == 503
+    assert [json.loads(reply.body)["n"] for reply in replies] == list(range(1, 18))
+    assert batches == [[number, number + 1] for number in range(0, 18, 2)]
+
+
 def test_it_ends_when_its_raylet_dies():
-    command = [*COMMAND, "serve", ladder_bundle(), "--port=0", "--any-signer"]
+    command = [*ON_A_CLUSTER, "serve", ladder_bundle(), "--port=0", "--any-signer"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, cwd=ROOT, **pipes) as process:
         try:
@@ -170,11 +213,8 @@ def test_a_bundle_is_served_only_with_its_key_or_for_any_signer(monkeypatch, tmp
     foreign = released_registry(tmp_path)[0] / "files/climber/ddb53bec6205/origin"
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))  # where nothing has been approved
     monkeypatch.setattr(approvals, "_in_this_process", set())
-    monkeypatch.setattr(
-        "tiltyard.integrations.serve.application.connected", lambda: pytest.fail("It would serve.")
-    )
     with pytest.raises(NotApproved):
-        serve(ServeConfig(source=str(foreign)), "127.0.0.1", 0, print)
+        serve(ServeConfig(source=str(foreign)), "127.0.0.1", 0, pytest.fail)
     monkeypatch.setenv("TILTYARD_TOKEN", TOKEN)
     with pytest.raises(BadInput, match=r"Give args\.trusted_key"):
         cluster.application({"source": bundle, "trusted_key": ""})

@@ -1,1 +1,1 @@
-"""A trained model behind Ray Serve."""
+"""A trained model behind HTTP, in this process or on Ray Serve."""

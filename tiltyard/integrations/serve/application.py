@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic import Field
 
-from tiltyard.cluster.private_ray import connected
+from tiltyard.cluster.private_ray import connected, has_user_cluster
 from tiltyard.core.config import Section
 from tiltyard.core.errors import BadInput, require_extra, unknown_name
 from tiltyard.runs import approvals
@@ -41,18 +41,26 @@ def application(arguments: Mapping[str, Any]) -> Any:
 
 
 def serve(config: ServeConfig, host: str, port: int, log: Callable[[str], object]) -> None:
-    """Serve a run or a bundle until interrupted. `log` is told the address once it is ready."""
+    """Serve a run or a bundle until interrupted. `log` is told the address once it is ready.
+
+    Ray Serve's proxy costs several times what a small model does, so only a cluster gets one.
+    """
     require_extra("serve", "starlette", "uvicorn")
+    from tiltyard.integrations.serve.server import Limits, Server, run_here
+
     token = _token(needed_for=None if _is_loopback(host) else f"--host {host}")
-    port = _free_port(host, port)
-    load = _loader(config, key_option="--trusted-key", any_option="--any-signer")
+    with _listen(host, port) as listener:
+        port, address = listener.getsockname()[1], f"[{host}]" if ":" in host else host
+        ready = partial(log, f"Serving {config.source} at http://{address}:{port}")
+        load = _loader(config, key_option="--trusted-key", any_option="--any-signer")
+        if not has_user_cluster():
+            limits = Limits(config.batch, config.most_bytes)
+            return run_here(Server(ModelRouter(load), token, limits), listener, ready)
     os.environ.setdefault("PYTHONWARNINGS", "ignore::DeprecationWarning")  # Serve causes Ray's own.
     with connected():
-        from tiltyard.integrations.serve.deployment import run
+        from tiltyard.integrations.serve.deployment import run_on_cluster
 
-        address = f"[{host}]" if ":" in host else host
-        ready = partial(log, f"Serving {config.source} at http://{address}:{port}")
-        run(_application(config, load, token), host, port, ready)
+        return run_on_cluster(_application(config, load, token), host, port, ready)
 
 
 def _loader(config: ServeConfig, *, key_option: str, any_option: str) -> ModelLoader:
@@ -63,9 +71,10 @@ def _loader(config: ServeConfig, *, key_option: str, any_option: str) -> ModelLo
 
 def _application(config: ServeConfig, load: ModelLoader, token: str | None) -> Any:
     from tiltyard.integrations.serve.deployment import bind
+    from tiltyard.integrations.serve.server import Limits
 
     models = partial(ModelRouter, load, approvals.approved_digests())
-    return bind(models, token, config.batch, config.most_bytes, config.gpus)
+    return bind(models, token, Limits(config.batch, config.most_bytes), config.gpus)
 
 
 def _token(needed_for: str | None) -> str | None:
@@ -84,12 +93,11 @@ def _is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
-def _free_port(host: str, port: int) -> int:
-    """Return the port, or any free one for 0. Serve would retry a taken one for minutes."""
+def _listen(host: str, port: int) -> socket.socket:
+    """Take the port, or any free one for 0. Ray Serve would retry a taken one for minutes."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        with socket.create_server((host, port), family=family) as probe:
-            return int(probe.getsockname()[1])
+        return socket.create_server((host, port), family=family)
     except (OSError, OverflowError) as error:
         raise BadInput(f"Cannot listen on {host}, port {port}: {error}") from None
 
