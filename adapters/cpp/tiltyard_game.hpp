@@ -1,5 +1,5 @@
 // Connects a game to Tiltyard, by version 1 of docs/game-protocol.md. C++17, with no dependency.
-// Write one Fight, and call tiltyard::serve from main.
+// Write one Fight, and call tiltyard::serve from main. An editor uses tiltyard_attach.hpp instead.
 #pragma once
 
 #include <cstdint>
@@ -10,6 +10,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -45,6 +46,10 @@ class Fight {
   // This is optional. It sets a feature such as `self.stamina` for the studio's "what if", or
   // returns false. `entity` is a place among those that `look` gives that side, or -1.
   virtual bool edit(int /*side*/, int /*entity*/, const std::string& /*feature*/, float /*value*/) { return false; }
+  // These are for an engine whose own frame loop plays the tick that `step` asks for. The reply
+  // to any request is held while a fight awaits a frame. Then `finish_step` adds the tick's rewards.
+  virtual bool awaits_frame() const { return false; }
+  virtual void finish_step(std::vector<float>& /*rewards*/) {}
 };
 
 using MakeFight = std::function<std::unique_ptr<Fight>(const Options&)>;
@@ -52,7 +57,7 @@ using MakeFight = std::function<std::unique_ptr<Fight>(const Options&)>;
 namespace wire {  // little-endian, as every host that Tiltyard runs on is
 
 constexpr int kVersion = 1, kWait = -2;
-enum Request { kHello = 1, kReset, kLook, kStep, kSave, kRestore, kEdit };
+enum Request { kHello = 1, kReset, kLook, kStep, kSave, kRestore, kEdit, kClose, kTurnAway };
 
 struct Reader {
   const std::string& bytes;
@@ -95,25 +100,58 @@ class Batch {
   Batch(std::string declaration, MakeFight make)
       : declaration_(std::move(declaration)), make_(std::move(make)) {}
 
-  void answer(Reader& in, Writer& out) {
+  // Starts the work that a request asks for.
+  void begin(Reader in) {
+    try {
+      finish_ = dispatch(in);
+    } catch (const std::exception& error) {
+      refusal_ = error.what();
+    }
+  }
+
+  bool owes_reply() const { return finish_ || refusal_; }
+
+  // Returns the reply that it owes, unless a fight awaits a frame. What a fight throws is sent back.
+  std::optional<std::string> reply() {
+    Writer out;
+    try {
+      if (refusal_) throw std::runtime_error(*refusal_);
+      for (const auto& fight : fights_) {
+        if (fight->awaits_frame()) return std::nullopt;
+      }
+      out.number(0);
+      finish_(out);
+    } catch (const std::exception& error) {
+      out = {};
+      out.number(1);
+      out.block(error.what());
+    }
+    finish_ = nullptr;
+    refusal_.reset();
+    return std::move(out.bytes);
+  }
+
+ private:
+  using Finish = std::function<void(Writer&)>;  // It writes the reply, once the fights are ready.
+
+  Finish dispatch(Reader& in) {
     switch (in.number()) {
-      case kHello: return hello(in, out);
-      case kReset: return reset(in, out);
-      case kLook: return look(in.number(), out);
-      case kStep: return step(in, out);
-      case kSave: return out.block(fights_.at(in.number())->save());
+      case kHello: return hello(in);
+      case kReset: return reset(in);
+      case kLook: return [this, side = in.number()](Writer& out) { look(side, out); };
+      case kStep: return step(in);
+      case kSave: return [saved = fights_.at(in.number())->save()](Writer& out) { out.block(saved); };
       case kRestore: {
         Fight& fight = *fights_.at(in.number());
         fight.restore(in.block());
-        return outcomes(out);
+        return [this](Writer& out) { outcomes(out); };
       }
-      case kEdit: return edit(in, out);
+      case kEdit: return edit(in);
       default: throw std::runtime_error("the request is unknown");
     }
   }
 
- private:
-  void hello(Reader& in, Writer& out) {
+  Finish hello(Reader& in) {
     in.number();  // Skip Tiltyard's version, since Tiltyard judges whether ours will do.
     const int count = in.number();
     Options options;
@@ -122,11 +160,13 @@ class Batch {
       options[name] = in.block();
     }
     for (int fight = 0; fight < count; ++fight) fights_.push_back(make_(options));
-    out.number(kVersion);
-    out.block(declaration_);
+    return [this](Writer& out) {
+      out.number(kVersion);
+      out.block(declaration_);
+    };
   }
 
-  void reset(Reader& in, Writer& out) {
+  Finish reset(Reader& in) {
     std::vector<std::string> names(in.number());
     for (auto& name : names) name = in.block();
     std::vector<int> fights(in.number()), seeds(fights.size());
@@ -137,7 +177,7 @@ class Batch {
       for (const auto& name : names) settings[name] = in.number<float>();
       fights_.at(fights[place])->reset(seeds[place], settings);
     }
-    outcomes(out);
+    return [this](Writer& out) { outcomes(out); };
   }
 
   void look(int side, Writer& out) const {
@@ -163,36 +203,54 @@ class Batch {
     out.bytes += own.bytes + counts.bytes + entities.bytes + legal.bytes;
   }
 
-  void step(Reader& in, Writer& out) {
-    std::vector<int> actions(in.number());
-    Writer taken, earned;
-    for (auto& fight : fights_) {
-      std::vector<float> rewards(actions.size());
-      for (int& action : actions) action = in.number();
-      if (actions.at(0) != kWait && fight->outcome() == kPlaying) fight->step(actions, rewards);
-      taken.numbers<int32_t>(actions);
-      earned.numbers<float>(rewards);
+  Finish step(Reader& in) {
+    const int sides = in.number();
+    ticks_.resize(fights_.size());
+    for (size_t place = 0; place < fights_.size(); ++place) {
+      Tick& tick = ticks_[place];
+      tick.actions.resize(sides);
+      tick.rewards.assign(sides, 0);
+      for (int& action : tick.actions) action = in.number();
+      tick.is_played = tick.actions.at(0) != kWait && fights_[place]->outcome() == kPlaying;
+      if (tick.is_played) fights_[place]->step(tick.actions, tick.rewards);
     }
-    outcomes(out);
-    out.bytes += taken.bytes + earned.bytes;
+    return [this](Writer& out) {
+      for (size_t place = 0; place < fights_.size(); ++place) {
+        if (ticks_[place].is_played) fights_[place]->finish_step(ticks_[place].rewards);
+      }
+      outcomes(out);
+      for (const Tick& tick : ticks_) out.numbers<int32_t>(tick.actions);
+      for (const Tick& tick : ticks_) out.numbers<float>(tick.rewards);
+    };
   }
 
-  void edit(Reader& in, Writer& out) {
+  Finish edit(Reader& in) {
     Fight& fight = *fights_.at(in.number());
     const int side = in.number(), entity = in.number();
     const std::string feature = in.block();
     const bool is_set = fight.edit(side, entity, feature, in.number<float>());
-    outcomes(out);
-    out.number(is_set);
+    return [this, is_set](Writer& out) {
+      outcomes(out);
+      out.number(is_set);
+    };
   }
 
   void outcomes(Writer& out) const {
     for (const auto& fight : fights_) out.number(fight->outcome());
   }
 
+  struct Tick {
+    std::vector<int> actions;
+    std::vector<float> rewards;
+    bool is_played = false;
+  };
+
   std::string declaration_;
   MakeFight make_;
   std::vector<std::unique_ptr<Fight>> fights_;
+  std::vector<Tick> ticks_;
+  Finish finish_;
+  std::optional<std::string> refusal_;
 };
 
 inline std::FILE* open_pipe(const char* variable, const char* mode) {
@@ -214,17 +272,11 @@ inline int serve(std::string declaration, MakeFight make) {
   for (uint32_t size; std::fread(&size, sizeof size, 1, in) == 1;) {
     std::string request(size, '\0');
     if (std::fread(request.data(), 1, size, in) != size) return 1;
-    wire::Reader reader{request};
-    wire::Writer reply, frame;
-    try {
-      reply.number(0);
-      batch.answer(reader, reply);
-    } catch (const std::exception& error) {
-      reply = {};
-      reply.number(1);
-      reply.block(error.what());
-    }
-    frame.block(reply.bytes);
+    batch.begin({request});
+    std::optional<std::string> reply;
+    while (!reply) reply = batch.reply();
+    wire::Writer frame;
+    frame.block(*reply);
     std::fwrite(frame.bytes.data(), 1, frame.bytes.size(), out);
     std::fflush(out);
   }

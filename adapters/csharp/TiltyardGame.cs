@@ -1,5 +1,5 @@
 // Connects a game to Tiltyard, by version 1 of docs/game-protocol.md. C# 7, with no dependency.
-// Write one Fight, and call Tiltyard.Server.Serve from Main.
+// Write one Fight, and call Tiltyard.Server.Serve from Main. An editor adds TiltyardAttach.cs.
 using System;
 using System.Collections.Generic;
 using System.IO;
@@ -39,23 +39,37 @@ namespace Tiltyard
         /// returns false. `entity` is a place among those that Look gives that side, or -1.
         /// </summary>
         public virtual bool Edit(int side, int entity, string feature, float value) => false;
+        /// <summary>
+        /// These are for an engine whose own frame loop plays the tick that Step asks for. The reply to
+        /// any request is held while a fight awaits a frame. Then FinishStep adds the tick's rewards.
+        /// </summary>
+        public virtual bool AwaitsFrame => false;
+        public virtual void FinishStep(float[] rewards) { }
     }
 
     /// <summary>Makes one fight from env.kwargs.options.</summary>
     public delegate Fight MakeFight(IReadOnlyDictionary<string, string> options);
 
+    /// <summary>Answers the requests for one batch of fights.</summary>
     public sealed class Server
     {
-        const int Version = 1, Wait = -2;
-        enum Request { Hello = 1, Reset, Look, Step, Save, Restore, Edit }
+        internal const int Version = 1;
+        const int Wait = -2;
+        internal enum Request { Hello = 1, Reset, Look, Step, Save, Restore, Edit, Close, TurnAway }
 
         readonly List<Fight> fights = new List<Fight>();
-        string declaration;
-        MakeFight make;
+        readonly string declaration;
+        readonly MakeFight make;
         BinaryReader request;
         BinaryWriter reply;
+        Action finish; // It writes the reply, once the fights are ready.
+        Exception refusal;
 
-        Server() { }
+        internal Server(string declaration, MakeFight make)
+        {
+            this.declaration = declaration;
+            this.make = make;
+        }
 
         /// <summary>
         /// Answers until Tiltyard hangs up, and returns the exit code. What a fight throws is sent back.
@@ -69,12 +83,16 @@ namespace Tiltyard
                 Console.Error.WriteLine("Tiltyard starts this program. Try: tiltyard game check PROGRAM");
                 return 2;
             }
-            var server = new Server { declaration = declaration, make = make };
+            var server = new Server(declaration, make);
             using (var input = new BinaryReader(Open(from, FileAccess.Read)))
             using (var output = new BinaryWriter(Open(to, FileAccess.Write)))
             {
                 for (byte[] size; (size = input.ReadBytes(4)).Length == 4; output.Flush())
-                    WriteBlock(output, server.Answer(input.ReadBytes(BitConverter.ToInt32(size, 0))));
+                {
+                    server.Begin(new BinaryReader(new MemoryStream(input.ReadBytes(BitConverter.ToInt32(size, 0)))));
+                    while (server.OwesReply)
+                        if (server.Reply() is byte[] reply) WriteBlock(output, reply);
+                }
             }
             return 0;
         }
@@ -82,62 +100,84 @@ namespace Tiltyard
         static Stream Open(string path, FileAccess access) =>
             new FileStream(path, FileMode.Open, access, FileShare.ReadWrite, 1);
 
-        byte[] Answer(byte[] frame)
+        /// <summary>Starts the work that a request asks for.</summary>
+        internal void Begin(BinaryReader content)
+        {
+            request = content;
+            try { finish = Dispatch((Request)request.ReadInt32()); }
+            catch (Exception error) { refusal = error; }
+        }
+
+        internal bool OwesReply => finish != null || refusal != null;
+
+        /// <summary>Returns the reply that it owes, or null while a fight awaits a frame.</summary>
+        internal byte[] Reply()
         {
             var written = new MemoryStream();
-            request = new BinaryReader(new MemoryStream(frame));
             reply = new BinaryWriter(written);
             try
             {
+                if (refusal == null && fights.Any(fight => fight.AwaitsFrame)) return null;
                 reply.Write(0);
-                Dispatch((Request)request.ReadInt32());
+                finish?.Invoke();
             }
-            catch (Exception error)
+            catch (Exception error) { refusal = error; }
+            if (refusal != null)
             {
                 written.SetLength(0);
                 reply.Write(1);
-                WriteBlock(reply, Encoding.UTF8.GetBytes(error.ToString()));
+                WriteBlock(reply, Encoding.UTF8.GetBytes(refusal.ToString()));
             }
+            finish = null;
+            refusal = null;
             return written.ToArray();
         }
 
-        void Dispatch(Request kind)
+        /// <summary>Disposes of the fights that are IDisposable.</summary>
+        internal void Close()
+        {
+            foreach (IDisposable fight in fights.OfType<IDisposable>()) fight.Dispose();
+        }
+
+        Action Dispatch(Request kind)
         {
             switch (kind)
             {
-                case Request.Hello: Hello(); break;
-                case Request.Reset: Reset(); break;
-                case Request.Look: Look(request.ReadInt32()); break;
-                case Request.Step: Step(request.ReadInt32()); break;
-                case Request.Save: WriteBlock(reply, fights[request.ReadInt32()].Save()); break;
+                case Request.Hello: return Hello();
+                case Request.Reset: return Reset();
+                case Request.Look: return () => Look(request.ReadInt32());
+                case Request.Step: return Step(request.ReadInt32());
+                case Request.Save: return () => WriteBlock(reply, fights[request.ReadInt32()].Save());
                 case Request.Restore:
                     fights[request.ReadInt32()].Restore(ReadBlock());
-                    WriteOutcomes();
-                    break;
-                case Request.Edit: Edit(fights[request.ReadInt32()]); break;
+                    return WriteOutcomes;
+                case Request.Edit: return Edit(fights[request.ReadInt32()]);
                 default: throw new InvalidDataException("The request is unknown.");
             }
         }
 
-        void Hello()
+        Action Hello()
         {
             request.ReadInt32(); // Skip Tiltyard's version, since Tiltyard judges whether ours will do.
             int count = request.ReadInt32();
             var options = new Dictionary<string, string>();
             for (int left = request.ReadInt32(); left > 0; left--) options.Add(ReadText(), ReadText());
             while (fights.Count < count) fights.Add(make(options));
-            reply.Write(Version);
-            WriteBlock(reply, Encoding.UTF8.GetBytes(declaration));
+            return () =>
+            {
+                reply.Write(Version);
+                WriteBlock(reply, Encoding.UTF8.GetBytes(declaration));
+            };
         }
 
-        void Reset()
+        Action Reset()
         {
             string[] names = Read(request.ReadInt32(), ReadText);
             int[] places = Read(request.ReadInt32(), request.ReadInt32);
             int[] seeds = Read(places.Length, request.ReadInt32);
             for (int i = 0; i < places.Length; i++)
                 fights[places[i]].Reset(seeds[i], names.ToDictionary(name => name, _ => request.ReadSingle()));
-            WriteOutcomes();
+            return WriteOutcomes;
         }
 
         void Look(int side)
@@ -153,28 +193,30 @@ namespace Tiltyard
             foreach (bool isLegal in views.SelectMany(view => view.Legal)) reply.Write(isLegal);
         }
 
-        void Step(int sides)
+        Action Step(int sides)
         {
-            var taken = new List<int>();
-            var earned = new List<float>();
-            foreach (Fight fight in fights)
+            int[][] taken = Read(fights.Count, () => Read(sides, request.ReadInt32));
+            float[][] earned = Read(fights.Count, () => new float[sides]);
+            var played = Enumerable.Range(0, fights.Count)
+                .Where(i => taken[i][0] != Wait && fights[i].Outcome == Fight.Playing).ToList();
+            played.ForEach(i => fights[i].Step(taken[i], earned[i]));
+            return () =>
             {
-                int[] actions = Read(sides, request.ReadInt32);
-                var rewards = new float[sides];
-                if (actions[0] != Wait && fight.Outcome == Fight.Playing) fight.Step(actions, rewards);
-                taken.AddRange(actions);
-                earned.AddRange(rewards);
-            }
-            WriteOutcomes();
-            taken.ForEach(reply.Write);
-            earned.ForEach(reply.Write);
+                played.ForEach(i => fights[i].FinishStep(earned[i]));
+                WriteOutcomes();
+                foreach (int action in taken.SelectMany(actions => actions)) reply.Write(action);
+                foreach (float reward in earned.SelectMany(rewards => rewards)) reply.Write(reward);
+            };
         }
 
-        void Edit(Fight fight)
+        Action Edit(Fight fight)
         {
             bool isSet = fight.Edit(request.ReadInt32(), request.ReadInt32(), ReadText(), request.ReadSingle());
-            WriteOutcomes();
-            reply.Write(isSet ? 1 : 0);
+            return () =>
+            {
+                WriteOutcomes();
+                reply.Write(isSet ? 1 : 0);
+            };
         }
 
         void WriteOutcomes() => fights.ForEach(fight => reply.Write(fight.Outcome));
@@ -190,7 +232,7 @@ namespace Tiltyard
         byte[] ReadBlock() => request.ReadBytes(request.ReadInt32());
         string ReadText() => Encoding.UTF8.GetString(ReadBlock());
 
-        static void WriteBlock(BinaryWriter writer, byte[] content)
+        internal static void WriteBlock(BinaryWriter writer, byte[] content)
         {
             writer.Write(content.Length);
             writer.Write(content);

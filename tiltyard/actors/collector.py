@@ -91,6 +91,7 @@ class Collector:
             if self._envs.lesson_tracker:
                 self._envs.lesson_tracker.assign(len(environment.lessons) - 1)
             self._envs.reset(self._first_seed)
+            self._envs.rest()
         except BaseException:
             self.close()
             raise
@@ -108,6 +109,7 @@ class Collector:
             self._version = broadcast.version
         self._serials = self._serials + 1
         steps, seconds = self._play(settings)
+        self._envs.rest()
         segment, outcomes = self._stack(steps), [step.outcome for step in steps]
         if self._late_rewards:
             segment = self._late_rewards.credit(segment, outcomes)

@@ -137,6 +137,7 @@ class Evaluator:
     def _play(self) -> Evaluation:
         seeds.seed_globals(self._first_seed)
         waves = [self._play_wave(first) for first in range(0, self._episodes, self._envs.count)]
+        self._envs.rest()
         returns, lengths, capped = np.concatenate(waves, axis=1)[:, : self._episodes]
         return Evaluation(
             mean_return=float(returns.mean()),

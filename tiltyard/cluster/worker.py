@@ -61,7 +61,7 @@ class Worker:
         from tiltyard.loop.backend import RoleHost
 
         with wrap_user_errors(self._name):
-            cancelled = ray.get_runtime_context().is_canceled
+            cancelled = watchdog.is_cancelled = ray.get_runtime_context().is_canceled
             self._hosts[slot] = RoleHost(self._roles.pop(slot), cancelled)
         gc.freeze()
         gc.enable()

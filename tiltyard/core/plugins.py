@@ -70,6 +70,7 @@ class Manifest:
     harmless: Sequence[str] = ()  # These `module:name`s run nothing that their arguments name.
     imported: Sequence[str] = ()  # A key that matches is imported if its value has a colon.
     never_run: Sequence[str] = ()  # Nothing below a key that matches is a program.
+    ports: Sequence[str] = ()  # These open a port.
     recipe_keys: Sequence[str] = ()  # These name another recipe to train.
     # The program that each key names is given the listed keys as its arguments.
     program_arguments: Mapping[str, Sequence[str]] = field(default_factory=dict)

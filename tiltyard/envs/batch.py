@@ -162,6 +162,12 @@ class EnvBatch(ABC):
         bare = getattr(self.first, "unwrapped", None)
         return bare.route() if isinstance(bare, BuiltIn) else None
 
+    def rest(self) -> None:
+        """Tell Tiltyard's own environments that they will not be stepped for a while."""
+        if isinstance(getattr(self.first, "unwrapped", None), BuiltIn):
+            for env in getattr(self, "envs", [self.first]):
+                env.unwrapped.rest()
+
     def close(self) -> None:
         """Close every environment, within the time limit."""
         with self._watched():

@@ -58,6 +58,7 @@ class Environment:
     seats: Seats | None = None  # If it is PettingZoo's, `spaces` are those of the first of these.
     info_means: tuple[str, ...] = ()  # These keys of `info` are averaged over each episode.
     info_sums: tuple[str, ...] = ()
+    most_envs: int | None = None  # One batch can have no more.
     evaluation: "Environment | None" = None  # if `eval.env` makes that another
 
     @property
@@ -156,6 +157,7 @@ def _examine(made: MadeEnv, source: EnvSource, timeout: float | None) -> Environ
         is_metered=made.meter is not None,
         cautions=(*source.cautions(), *atari.cautions(env)),
         seats=seats,
+        most_envs=bare.most_envs if isinstance(bare, BuiltIn) else None,
     )
 
 

@@ -105,6 +105,7 @@ class BuiltIn:
 
     metrics: Mapping[str, str] = {}  # from keys of `info` to the metrics that they become
     outline: SpaceOutline | None = None
+    most_envs: int | None = None  # One batch can have no more.
 
     @classmethod
     def read_files(cls, kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -121,6 +122,9 @@ class BuiltIn:
     def route(self) -> Route | None:
         """Return the route of the first environment's episode so far, if it records one."""
         return None
+
+    def rest(self) -> None:
+        """Take note that a rollout or an evaluation is over, and no step will come for a while."""
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,12 @@ import tempfile
 import threading
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
-from tiltyard.core.errors import ActorLost, is_user_frame
+from tiltyard.core.errors import ActorLost, Cancelled, is_user_frame
 from tiltyard.envs import watchdog_process
 from tiltyard.envs.watchdog_process import LIMIT, PROGRESS
 
@@ -36,6 +36,7 @@ class _Watchdog:
 
     def __init__(self) -> None:
         self.may_end_process = False  # A worker sets it, as compiled code may see no exception.
+        self.is_cancelled: Callable[[], bool] = lambda: False  # A worker sets this too.
         self._seconds = 0.0
         self._watching = self._started = False
         self._quiet_ticks = 0
@@ -46,6 +47,12 @@ class _Watchdog:
         """Start the time limit again."""
         self._quiet_ticks = 0
         self._shared[PROGRESS] += 1
+
+    def keep_waiting(self) -> None:
+        """Count a wait for a person as progress, but raise `Cancelled` if the run is ending."""
+        self.note_progress()
+        if self.is_cancelled():
+            raise Cancelled
 
     @contextmanager
     def limit(self, seconds: float | None) -> Iterator[None]:

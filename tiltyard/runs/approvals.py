@@ -1,7 +1,8 @@
 """The programs that a stored config would start, and those that this user has approved.
 
-A program is a command, a module, a folder of code or a remote address. Each workload's manifest
-adds its own keys, so this imports nothing that a run names. Approvals are kept outside any run.
+A program is a command, a module, a folder of code, a remote address or a port to open. Each
+workload's manifest adds its own keys, so this imports nothing that a run names. Approvals are kept
+outside any run.
 """
 
 import hashlib
@@ -145,6 +146,7 @@ def _is_for_evaluation(key: str) -> bool:
 
 def _plain_programs(pairs: _Pairs) -> Iterator[Program]:
     data_files = declared("kept_arguments")
+    commands_and_ports = declared("commands") + declared("ports")
     never_run = re.compile(rf"({'|'.join(_NEVER_RUN + declared('never_run'))})(\..*)?")
     for written, value in pairs:
         if (key := written.lower()).startswith(KEPT):
@@ -166,7 +168,7 @@ def _plain_programs(pairs: _Pairs) -> Iterator[Program]:
             yield from (Program(key, _json(name.lower())) for name in _texts(value))
         elif key == PYTHON_PATH:
             yield from (Program(key, _json(folder)) for folder in _texts(value))
-        elif key in declared("commands") or (key == MODEL and _may_load_code(value, pairs)):
+        elif key in commands_and_ports or (key == MODEL and _may_load_code(value, pairs)):
             yield Program(key, _json(value), _arguments(key, pairs))
         else:
             for text in (text for text in _texts(value) if _is_program(key, text)):

@@ -83,9 +83,24 @@ class GameSetup(GameSpec):
         """Let the runtime play the fights in one batch, as it would on a player's machine.
 
         Training's own `Match` judges and scores each action. `on_end` is given a fight's row when
-        that fight ends.
+        that fight ends. A game that cannot host them all plays them in waves.
         """
         npc_ids = np.array([runtime.begin() for _ in specs] if npcs is None else npcs)
+        size, results = self.source.fit(len(specs)), list[FightResult]()
+        for first in range(0, len(specs), size):
+            rows = range(first, min(first + size, len(specs)))
+            wave = [specs[row] for row in rows]
+            results += self._play_wave(runtime, wave, npc_ids[rows], rows, on_end)
+        return results
+
+    def _play_wave(
+        self,
+        runtime: Runtime,
+        specs: Sequence[FightSpec],
+        npc_ids: Array,
+        rows: range,
+        on_end: Callable[[int], Any],
+    ) -> list[FightResult]:
         results: dict[int, FightResult] = {}
         with wrap_user_errors("game"), closing(self.source.open(len(specs))) as game, one_thread():
             match, returns = Match(game, self.match_config), np.zeros(len(specs))
@@ -104,7 +119,7 @@ class GameSetup(GameSpec):
                     results[row] = _result(match, turn.info, row, returns[row])
                     active[row] = False
                     runtime.end(int(npc_ids[row]), results[row].outcome)
-                    on_end(row)
+                    on_end(rows[row])
         return [results[row] for row in range(len(specs))]
 
 

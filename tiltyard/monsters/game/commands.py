@@ -57,20 +57,21 @@ def _run_check(checker: ContractChecker, check: str) -> dict[str, str | None]:
 
 def _steps_per_second(match: Match) -> float:
     """Play for a while. As in training, the tick that restarts a fight is not counted."""
-    ignored, steps = np.zeros(_TIMED_FIGHTS, np.int64), 0
+    ignored, steps = np.zeros(match.game.count, np.int64), 0
     began = time.perf_counter()
     while (seconds := time.perf_counter() - began) < _TIMED_SECONDS:
         over = match.over
         match.step(ignored, (over + steps).tolist())
-        steps += _TIMED_FIGHTS - len(over)
+        steps += len(ignored) - len(over)
     return steps / seconds
 
 
 def _measure(source: GameSource, config: MatchConfig) -> dict[str, Any]:
-    with wrap_user_errors("game"), closing(source.open(_TIMED_FIGHTS, ANSWER_SECONDS)) as game:
+    count = source.fit(_TIMED_FIGHTS)
+    with wrap_user_errors("game"), closing(source.open(count, ANSWER_SECONDS)) as game:
         match = Match(game, config._replace(scripted=True))
-        match.begin(range(_TIMED_FIGHTS))
-        match.step(np.zeros(_TIMED_FIGHTS, np.int64))  # This may compile.
+        match.begin(range(count))
+        match.step(np.zeros(count, np.int64))  # This may compile.
         _steps_per_second(match)  # A game that keeps to a clock first makes up for that wait.
         rate = _steps_per_second(match)
     outline = match.observer.outline

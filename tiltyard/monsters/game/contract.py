@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
+from itertools import product
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -91,7 +92,12 @@ class ContractChecker:
     """
 
     def __init__(self, source: GameSource, config: MatchConfig, brief: bool = False) -> None:
-        self._open = partial(source.open, FIGHTS, None if brief else ANSWER_SECONDS)
+        count = source.fit(FIGHTS)
+        self._seeds = _SEEDS[:count]
+        # The first four seeds pair random play with the script in every way.
+        self._waves = [_SEEDS[first : first + count] for first in range(0, 4, count)]
+        self._hosts_two = source.fit(2 * count) == 2 * count  # It can play two batches at once.
+        self._open = partial(source.open, count, None if brief else ANSWER_SECONDS)
         self.game = self._open()
         self._declaration = self.game.declaration
         try:
@@ -121,8 +127,8 @@ class ContractChecker:
             for side_name, side in self._declaration.sides.items()
             for name, ends in side.features.all_ranges.items()
         }
-        for lesson in self._lessons:
-            for tick, frame in enumerate(self._play(self.game, lesson, _SEEDS)):
+        for lesson, seeds in product(self._lessons, self._waves):
+            for tick, frame in enumerate(self._play(self.game, lesson, seeds)):
                 fights = list(map(_split_by_name, frame.values))
                 for name, (low, high) in ranges.items():
                     values = np.concatenate([fight[name] for fight in fights])
@@ -133,12 +139,12 @@ class ContractChecker:
 
     def actions(self) -> None:
         """A side has a legal action and takes the one given, and its script's are legal"""
-        for lesson in self._lessons:
-            frame = self._begin(self.game, lesson, _SEEDS)
+        for lesson, seeds in product(self._lessons, self._waves):
+            frame = self._begin(self.game, lesson, seeds)
             if (frame.outcomes != Game.PLAYING).any():
                 raise Breach(f"A fight of lesson {lesson} has an outcome as soon as it is reset.")
             for tick in range(self._ticks):
-                asked = _choose_actions(frame, _SEEDS, tick)
+                asked = _choose_actions(frame, seeds, tick)
                 where = f"at tick {tick} of lesson {lesson}"
                 taken, rewards = self.game.step(asked)
                 playing = frame.outcomes == Game.PLAYING
@@ -160,8 +166,12 @@ class ContractChecker:
         """A seed gives the same fight, in any place of the batch and in a new start of the game"""
         with closing(self._open()) as fresh:
             for lesson in self._lessons:
-                ours = self._play(self.game, lesson, _SEEDS)
-                theirs = self._play(fresh, lesson, _SEEDS[::-1])
+                ours: Iterable[_Frame] = self._play(self.game, lesson, self._seeds)
+                if not self._hosts_two:
+                    fresh.rest()
+                    ours = list(ours)
+                    self.game.rest()
+                theirs = self._play(fresh, lesson, self._seeds[::-1])
                 pairs = self._in_time(zip(ours, theirs, strict=True))
                 for tick, (frame, other) in enumerate(pairs):
                     when = f"at tick {tick} of two plays of a seed, in lesson {lesson}"
@@ -169,28 +179,30 @@ class ContractChecker:
 
     def stillness(self) -> None:
         """A fight stays as it is while it waits, once it has ended, and when another is reset"""
-        *_, before = self._play(self.game, self._last, _SEEDS, _MIDWAY)
-        self.game.step(np.full((FIGHTS, len(before.legal)), Game.WAIT, np.int32))
+        *_, before = self._play(self.game, self._last, self._seeds, _MIDWAY)
+        self.game.step(np.full((self.game.count, len(before.legal)), Game.WAIT, np.int32))
         _expect_same(before.values, _read_frame(self.game).values, "after a step of WAIT")
         after = self._begin(self.game, self._last, _SEEDS[:1])
         _expect_same(before.values[1:], after.values[1:], "after the reset of another fight")
         for tick in self._in_time(range(self._ticks)):
             ended = np.flatnonzero(after.outcomes != Game.PLAYING)
-            self.game.step(_choose_actions(after, _SEEDS, tick))
+            self.game.step(_choose_actions(after, self._seeds, tick))
             before, after = after, _read_frame(self.game)
             was, now = ([frame.values[fight] for fight in ended] for frame in (before, after))
             _expect_same(was, now, "after a step of a fight that had ended")
-            if len(ended) == FIGHTS:
+            if len(ended) == self.game.count:
                 break
 
     def saving(self) -> str | None:
         """A restored or copied fight goes on as it would have, in any place of the batch"""
-        *_, frame = self._play(self.game, self._last, _SEEDS, _MIDWAY)
-        saves = [self.game.save(fight) for fight in range(FIGHTS)]
+        seeds, fights = self._seeds, np.arange(self.game.count)
+        *_, frame = self._play(self.game, self._last, seeds, _MIDWAY)
+        saves = [self.game.save(fight) for fight in fights.tolist()]
         with closing(self._open()) as copy:
-            self._begin(copy, self._last, _SEEDS)
-            is_copied = copy.copy_from(self.game, np.arange(FIGHTS)[::-1].copy())
-            ours = list(self._in_time(_play_on(self.game, frame, _SEEDS, _AFTERWARDS)))
+            if self._hosts_two:
+                self._begin(copy, self._last, seeds)
+            is_copied = self._hosts_two and copy.copy_from(self.game, fights[::-1].copy())
+            ours = list(self._in_time(_play_on(self.game, frame, seeds, _AFTERWARDS)))
             if None not in saves:
                 for fight, saved in enumerate(saves[::-1]):
                     self.game.restore(fight, saved or b"")
@@ -242,7 +254,7 @@ def _play_on(
 
 def _choose_actions(frame: _Frame, seeds: Sequence[int], tick: int) -> Array:
     """Play each side at random or by its script. Each pairing gets a quarter of the seeds."""
-    actions = np.full((FIGHTS, len(frame.legal)), Game.SCRIPT, np.int32)
+    actions = np.full((len(seeds), len(frame.legal)), Game.SCRIPT, np.int32)
     for fight, seed in enumerate(seeds):
         for side, legal in enumerate(frame.legal):
             options = np.flatnonzero(legal[fight])
@@ -272,7 +284,7 @@ def _split_by_name(group: _FightValues) -> dict[str, Array]:
 
 def _expect_reversed(ours: Sequence[_Frame], game: CheckedGame, cause: str) -> None:
     """Play on in a game that holds our fights in reverse, and compare each tick."""
-    theirs = _play_on(game, _read_frame(game), _SEEDS[::-1], _AFTERWARDS)
+    theirs = _play_on(game, _read_frame(game), _SEEDS[: game.count][::-1], _AFTERWARDS)
     for tick, (frame, other) in enumerate(zip(ours, theirs, strict=False)):
         _expect_same(frame.values, other.values[::-1], f"{tick} ticks after {cause}")
 

@@ -43,7 +43,7 @@ class GameEnvBase(BuiltIn):
     """What the single and the vector environment share. A subclass may override `find_game`."""
 
     metadata: _Info
-    game_arguments: tuple[str, ...] = ("game", "command", "options")
+    game_arguments: tuple[str, ...] = ("game", "command", "options", "listen")
 
     @classmethod
     def find_game(cls, kwargs: dict[str, Any]) -> GameSource:
@@ -89,6 +89,7 @@ class GameEnvBase(BuiltIn):
         for flag in (key for key in flags if kwargs.get(key) not in (None, 0, 1)):
             raise BadInput(f"env.kwargs.{flag} should be true or false.")
         config = MatchConfig(**kwargs)._replace(rules=rules)
+        self.most_envs = source.most_fights()
         game = source.open(count)
         self.match = Match.owning(ReplayableGame(game) if saves else game, config)
         self.match.max_steps = min(self.match.max_steps, limit or self.match.max_steps)
@@ -103,6 +104,9 @@ class GameEnvBase(BuiltIn):
     def set_lessons(self, names: Sequence[str]) -> None:
         """Set the lesson of each environment's next fights."""
         self.match.lessons = list(names)
+
+    def rest(self) -> None:
+        self.match.game.rest()
 
     def _picture(self) -> Array | None:
         if self.render_mode != "rgb_array":

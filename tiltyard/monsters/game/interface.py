@@ -96,3 +96,11 @@ class Game(ABC):
 
 class GameCrashed(ActorLost):
     """The game crashed and was restarted, so all its fights are lost."""
+
+
+class GameLeft(GameCrashed):
+    """An attached game went away, or else was needed for other fights, which `is_planned`."""
+
+    def __init__(self, message: str, *, is_planned: bool = False) -> None:
+        super().__init__(message)
+        self.is_planned = is_planned

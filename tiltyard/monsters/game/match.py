@@ -19,7 +19,7 @@ from tiltyard.envs.batch import info_of_env
 from tiltyard.monsters.game.adherence import COMMITTED_COUNTS, LoreAdherence, LoreJudge
 from tiltyard.monsters.game.declaration import Declaration
 from tiltyard.monsters.game.exploits import NO_EXPLOIT, ExploitFile, ExploitOpponents
-from tiltyard.monsters.game.interface import Game, GameCrashed
+from tiltyard.monsters.game.interface import Game, GameCrashed, GameLeft
 from tiltyard.monsters.game.observations import REMEMBERED, GameObservation, Observer
 from tiltyard.monsters.game.outline import ActionTree
 from tiltyard.monsters.game.scenarios import ScenarioFile, SettingsSampler
@@ -174,17 +174,19 @@ class Match:
                 raise
             _warn_of_restart(crash)
             self._clear(rows, seeds)
-            return self._truncate(playing, before)
+            is_planned = isinstance(crash, GameLeft) and crash.is_planned
+            return self._truncate(playing, before, is_planned)
         return result
 
-    def _truncate(self, lost: Array, last_seen: GameObservation) -> MatchStep:
-        """End the fights that a crash has lost, at their last observation."""
+    def _truncate(self, lost: Array, last_seen: GameObservation, is_planned: bool) -> MatchStep:
+        """End lost fights at their last observation. A planned loss counts as no crash."""
         self._is_over |= lost
         self._reset_all()
         for now, before in zip(self.observation, last_seen, strict=True):
             now[lost] = before[lost]
         none = np.zeros_like(lost)
         info = self.statistics.info(won=none, crashed=lost)
+        info["crashed"] = none if is_planned else lost
         return MatchStep(rewards=np.zeros(len(lost)), terminated=none, truncated=lost, info=info)
 
     def _play(self, asked: Array, playing: Array) -> MatchStep:
@@ -384,4 +386,5 @@ class _Perturbations:
 
 
 def _warn_of_restart(crash: GameCrashed) -> None:
-    warnings.warn(f"{crash}\nIt has been started again.", stacklevel=1)
+    if not isinstance(crash, GameLeft):  # The listener speaks of attached games.
+        warnings.warn(f"{crash}\nIt has been started again.", stacklevel=1)

@@ -1,6 +1,5 @@
-"""A game in another process, driven by version 1 of the protocol in docs/game-protocol.md."""
+"""A game that Tiltyard starts as a process of its own, and talks to over two pipes."""
 
-import json
 import os
 import select
 import shlex
@@ -11,25 +10,19 @@ import subprocess
 import threading
 import weakref
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, Self
 
-import numpy as np
-
 from tiltyard.core.errors import BadInput, RunFailed
 from tiltyard.core.payloads import Array
-from tiltyard.monsters.game.declaration import read_declaration
-from tiltyard.monsters.game.interface import Game, GameCrashed, GameState
+from tiltyard.monsters.game.interface import GameCrashed
+from tiltyard.monsters.game.protocol import LARGEST_FRAME, ProtocolGame, Reply
 
-VERSION = 1
 # A game is given up after this many crashes, each within so few steps of the one before.
 MOST_CRASHES, STEADY_STEPS = 5, 100
-_HELLO, _RESET, _LOOK, _STEP, _SAVE, _RESTORE, _EDIT = range(1, 8)
-
-LARGEST_FRAME = 2**28
 _EXIT_SECONDS = 2.0  # A game has this long to exit once its pipe is closed.
 _KEPT_LINES, _LONGEST_LINE = 10, 300
 
@@ -65,70 +58,31 @@ class GameCommand:
         return shlex.join([Path(self.words[0]).name, *self.words[1:]])
 
 
-class _Reply:
-    def __init__(self, content: bytes, request: str) -> None:
-        self._content, self._offset, self._request = content, 0, request
-        if self.number():
-            reason = self.block().decode(errors="replace")
-            raise BadInput(f"The game refused {request}: {json.dumps(reason[:500])[1:-1]}")
-
-    def array(self, dtype: str, *shape: int) -> Array:
-        count = int(np.prod(shape))
-        start = self._offset
-        self._offset += count * np.dtype(dtype).itemsize
-        if min(shape) < 0 or self._offset > len(self._content):
-            raise BadInput(f"The game's answer to {self._request} is shorter than it should be.")
-        return np.frombuffer(self._content, dtype, count, start).reshape(shape)
-
-    def number(self) -> int:
-        return int(self.array("<i4", 1)[0])
-
-    def block(self) -> bytes:
-        return self.array("u1", self.number()).tobytes()
-
-    def end(self) -> None:
-        if self._offset < len(self._content):
-            raise BadInput(f"The game's answer to {self._request} is longer than it should be.")
-
-
-class RemoteGame(Game):
+class RemoteGame(ProtocolGame):
     """A `Game` whose calls go to another process, which is restarted if it crashes."""
 
     def __init__(
         self, count: int, command: GameCommand, options: Mapping[str, Any], seconds: float | None
     ) -> None:
-        self._count, self._command, self._options, self._seconds = count, command, options, seconds
+        super().__init__(count, options)
+        self._command, self._seconds = command, seconds
         self._crashes = self._steps = 0
         self._text = self._start()
-        self._sides = len(read_declaration(self._text).sides)
 
     def _start(self) -> str:
         """Start the process, and return its declaration."""
         self._process = _GameProcess(self._command, self._seconds)
-        self._looks: dict[int, tuple[GameState, Array]] = {}
-        self._outcomes = np.full(self._count, Game.PLAYING)
-        pairs = [
-            _block(text.encode())
-            for name, value in self._options.items()
-            for text in (name, value if isinstance(value, str) else json.dumps(value))
-        ]
-        hello = _ints(_HELLO, VERSION, self._count, len(self._options)) + b"".join(pairs)
         try:
-            reply = _Reply(self._process.exchange(hello), "hello")
-            if (version := reply.number()) != VERSION:
-                raise BadInput(f"The game speaks protocol {version}, and this Tiltyard {VERSION}.")
-            text = reply.block().decode(errors="replace")
-            read_declaration(text)
+            return self._greet(self._process.exchange)
         except _ProcessEnded as ended:
             raise BadInput(f"The game never answered hello. {ended}") from None
         except BaseException:
             self.close()
             raise
-        return text
 
-    def _request(self, request: bytes, name: str) -> _Reply:
+    def _request(self, request: bytes, name: str) -> Reply:
         try:
-            return _Reply(self._process.exchange(request), name)
+            return Reply(self._process.exchange(request), name)
         except _ProcessEnded as ended:
             self._crashes = self._crashes + 1 if self._steps < STEADY_STEPS else 1
             self._steps = 0
@@ -138,62 +92,10 @@ class RemoteGame(Game):
                 raise RunFailed(f"The restarted game's declaration differs. {ended}") from None
             raise GameCrashed(str(ended)) from None
 
-    def _request_change(self, request: bytes, name: str) -> _Reply:
-        self._looks.clear()
-        reply = self._request(request, name)
-        self._outcomes = reply.array("<i4", self._count)
-        return reply
-
-    def declare(self) -> str:
-        return self._text
-
-    def reset(self, fights: Array, seeds: Array, settings: Sequence[Mapping[str, float]]) -> None:
-        names = b"".join(_block(name.encode()) for name in settings[0])
-        values = np.array([list(row.values()) for row in settings], "<f4").tobytes()
-        counted = _ints(_RESET, len(settings[0])) + names + _ints(len(fights), *fights, *seeds)
-        self._request_change(counted + values, "reset").end()
-
-    def _look(self, side: int) -> tuple[GameState, Array]:
-        if side not in self._looks:
-            reply = self._request(_ints(_LOOK, side), "look")
-            own_width, entity_width, actions = reply.array("<i4", 3).tolist()
-            own = reply.array("<f4", self._count, own_width)
-            counts = reply.array("<i4", self._count)
-            entities = reply.array("<f4", int(counts.sum()), entity_width)
-            legal = reply.array("u1", self._count, actions) > 0
-            reply.end()
-            self._looks[side] = GameState(own, entities, counts), legal
-        return self._looks[side]
-
-    def state(self, side: int) -> GameState:
-        return self._look(side)[0]
-
-    def legal(self, side: int) -> Array:
-        return self._look(side)[1]
-
     def step(self, actions: Array) -> tuple[Array, Array]:
-        request = _ints(_STEP, self._sides) + actions.astype("<i4").tobytes()
-        reply = self._request_change(request, "step")
-        taken, rewards = reply.array("<i4", *actions.shape), reply.array("<f4", *actions.shape)
-        reply.end()
+        result = super().step(actions)
         self._steps += 1
-        return taken, rewards
-
-    def outcome(self) -> Array:
-        return self._outcomes
-
-    def save(self, fight: int) -> bytes | None:
-        return self._request(_ints(_SAVE, fight), "save").block() or None
-
-    def restore(self, fight: int, saved: bytes) -> None:
-        self._request_change(_ints(_RESTORE, fight) + _block(saved), "restore").end()
-
-    def edit(self, fight: int, side: int, entity: int, feature: str, value: float) -> bool:
-        request = _ints(_EDIT, fight, side, entity) + _block(feature.encode())
-        try:
-            return bool(self._request_change(request + struct.pack("<f", value), "edit").number())
-        except BadInput:  # A game need not know this request.
-            return False
+        return result
 
     def close(self) -> None:
         self._process.close()
@@ -284,14 +186,6 @@ class _GameProcess:
         lines = [line.decode(errors="replace").rstrip() for line in self._last_lines.copy()]
         shown = ("".join(filter(str.isprintable, line)) for line in lines)
         return " Its last output:" + "".join(f"\n  {line}" for line in shown) if lines else ""
-
-
-def _ints(*numbers: int) -> bytes:
-    return struct.pack(f"<{len(numbers)}i", *numbers)
-
-
-def _block(content: bytes) -> bytes:
-    return _ints(len(content)) + content
 
 
 def _read_output(output: IO[bytes], last_lines: deque[bytes]) -> None:

@@ -4,6 +4,7 @@ import hashlib
 import inspect
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -15,29 +16,32 @@ from tiltyard.core.references import resolve
 from tiltyard.monsters.game.declaration import read_declaration
 from tiltyard.monsters.game.interface import Game, GameState
 from tiltyard.monsters.game.remote import GameCommand, RemoteGame
+from tiltyard.monsters.game.tcp.attached import AttachedGame, GamePort
 
 _REPLAY = b'{"replay": '  # A save that is a replay begins with this.
 
 
 @dataclass(frozen=True)
 class GameSource:
-    """A game that any process can open: its class or its command, and its options."""
+    """A game that any process can open: its class, its command or its port, and its options."""
 
     maker: Any
     options: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def find(cls, game: Any, command: Any, options: Any) -> Self:
-        """Validate `env.kwargs.game`, `command` and `options`, and return the game they name."""
-        if (game is None) == (command is None):
+    def find(cls, game: Any, command: Any, options: Any, listen: Any = None) -> Self:
+        """Validate these keys of `env.kwargs`, and return the game that they name."""
+        if sum(value is not None for value in (game, command, listen)) != 1:
             raise BadInput(
-                "Give one game: a program as env.kwargs.command, or module:Class as "
-                "env.kwargs.game."
+                "Give one game: a program as env.kwargs.command, module:Class as env.kwargs.game, "
+                "or a port as env.kwargs.listen. To drop one that is set already, give it as null."
             )
         if not isinstance(options, Mapping | None):
             raise BadInput("env.kwargs.options is a group of keys, which the game is started with.")
         if command is not None:
             return cls(GameCommand.read(command), options or {})
+        if listen is not None:
+            return cls(GamePort(listen), options or {})
         maker = resolve(game, "env.kwargs.game") if isinstance(game, str) else game
         if not (isinstance(maker, type) and issubclass(maker, Game)):
             raise BadInput("env.kwargs.game should be a subclass of tiltyard.Game.")
@@ -47,10 +51,23 @@ class GameSource:
             raise BadInput(f"{maker.__name__}(count, **env.kwargs.options): {error}.") from None
         return cls(maker, options or {})
 
+    def most_fights(self) -> int | None:
+        """Return how many fights the game can host at once, if it has a limit."""
+        if not isinstance(self.maker, GamePort):
+            return None
+        with closing(self.open(1)):  # An attached game says so when it is first opened.
+            return self.maker.most_fights
+
+    def fit(self, count: int) -> int:
+        """Return `count`, or the most fights that the game can host if those are fewer."""
+        return min(count, self.most_fights() or count)
+
     def open(self, count: int, seconds: float | None = None) -> "CheckedGame":
         """Start `count` fights. `seconds` limits the wait for each answer of another process."""
         if isinstance(self.maker, GameCommand):
             game: Game = RemoteGame(count, self.maker, self.options, seconds)
+        elif isinstance(self.maker, GamePort):
+            game = AttachedGame(count, self.maker, self.options, seconds)
         else:
             game = self.maker(count, **self.options)
         try:
@@ -122,6 +139,11 @@ class CheckedGame(Game):
 
     def picture(self, fight: int) -> Array | None:
         return self.game.picture(fight)
+
+    def rest(self) -> None:
+        """Say that the fights will stand idle for a while, so an attached game may end them."""
+        if isinstance(self.game, AttachedGame):
+            self.game.rest()
 
     def close(self) -> None:
         self.game.close()

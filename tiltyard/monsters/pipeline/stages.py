@@ -163,7 +163,7 @@ class MonsterPipeline(Pipeline):
         if kind == "generate":
             raise BadInput("It comes first, and takes no init. For weights, give families.start.")
         handed = _input_keys(kind, keys, previous) | _game_keys(previous)
-        if keys.get("env.kwargs.command") or keys.get("env.kwargs.game"):
+        if any(keys.get(f"env.kwargs.{key}") for key in ("command", "game", "listen")):
             handed.pop("env.kwargs.species", None)
         recipe, earlier = recipe.with_defaults(handed), _stored_kind(previous.config)
         is_taught = earlier == _TEXT and keys.get("policy.name") == "distil"

@@ -47,7 +47,7 @@ class RuleReport(NamedTuple):
 
 def check_rule_file(file: RuleFile, source: GameSource, config: MatchConfig) -> RuleReport:
     """Check the rules in a game, for the side and the settings of `config`."""
-    with wrap_user_errors("game"), closing(source.open(_FIGHTS)) as game:
+    with wrap_user_errors("game"), closing(source.open(source.fit(_FIGHTS))) as game:
         match = Match(game, MatchConfig(side=config.side, rules=file, settings=config.settings))
         played = _play_randomly(match)
     return RuleReport(list(_findings(played, match.observer)), played.fires)
@@ -210,13 +210,13 @@ class _RandomPlay(NamedTuple):
 def _play_randomly(match: Match) -> _RandomPlay:
     """Play at random in every lesson, and in the last as much as in all the others."""
     rng = np.random.default_rng(0)
-    lessons = list(match.declaration.lessons)
-    match.lessons = [*(lessons * _FIGHTS)[: _FIGHTS // 2], *lessons[-1:] * (_FIGHTS // 2)]
-    match.begin(range(_FIGHTS))
+    lessons, count = list(match.declaration.lessons), match.game.count
+    match.lessons = [*(lessons * count)[: count // 2], *lessons[-1:] * (count - count // 2)]
+    match.begin(range(count))
     book, features, counted = match.observer.rulebook, [], []
     for tick in range(_MOST_TICKS):
         seen = match.observation
-        playing = np.setdiff1d(np.arange(_FIGHTS), match.over)
+        playing = np.setdiff1d(np.arange(count), match.over)
         fires, masks = seen.fires[playing], seen.masks[playing]
         set_aside = np.zeros_like(fires)
         if seen.rules_conflict.any():

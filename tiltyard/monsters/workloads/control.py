@@ -1,11 +1,13 @@
 """A control policy in a game, which trains under the designer's rules and ships as a bundle."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from tiltyard.actors.evaluator import Evaluation
+from tiltyard.core.errors import count_noun
 from tiltyard.envs.probe import Environment
 from tiltyard.envs.source import EnvSource, find_source
 from tiltyard.monsters.bundles.exporting import export_bundle, has_game_network
@@ -28,6 +30,9 @@ class GameWorkload(ControlWorkload[GameRun]):
 
     def plan(self, resumed: Checkpoint | None, machine: Machine) -> ControlPlan:
         plan = super().plan(resumed, machine)
+        most = plan.environment.most_envs
+        if most and self.config.env.count > most * self.config.collect.actors:
+            return self._plan_fewer_fights(most, resumed, machine)
         source = plan.environment.source
         rules, files = source.kwargs.get("rules"), game_class(source).files_to_keep(source.kwargs)
         assert isinstance(plan.config, GameRun)
@@ -38,6 +43,20 @@ class GameWorkload(ControlWorkload[GameRun]):
             events=rules_events(rules),
             files=files | ({"rules": rules.text} if rules else {}),
         )
+
+    def _plan_fewer_fights(
+        self, most: int, resumed: Checkpoint | None, machine: Machine
+    ) -> ControlPlan:
+        """Give no collector more fights than the game hosts, and keep the size of an update."""
+        count = most * self.config.collect.actors
+        steps = math.ceil(self.config.steps_per_update / count)
+        config = self.config.changed("env", count=count).changed("collect", steps=steps)
+        plan = GameWorkload(config).plan(resumed, machine)
+        note = (
+            f"The game hosts at most {count_noun(most, 'fight')} at once, so this run has "
+            f"env.count={count} and collect.steps={steps}, which keeps the size of an update."
+        )
+        return replace(plan, notes=(*plan.notes, note))
 
     def evaluate(self, run: StoredRun, options: EvaluateOptions) -> Evaluation:
         config = self.config.with_kept_files(run.source, run.overrides)

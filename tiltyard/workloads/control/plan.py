@@ -274,7 +274,7 @@ def evaluator_role(config: ControlRun, environment: Environment, blueprint: Blue
         Evaluator,
         environment.evaluated,
         blueprint,
-        config.evaluation_envs,
+        config.evaluation_envs[: environment.evaluated.most_envs],
         config.eval,
         config.seed,
     )
