@@ -21,11 +21,12 @@ namespace Tiltyard.Monsters
             {
                 foreach (int name in layout.Paths[recent[age]])
                 {
-                    features[layout.RecentAt + name] += 1;
+                    int at = layout.RecentAt + name;
+                    int times = (int)(features[at] * Layout.Remembered + 0.5f) + 1;
+                    features[at] = (float)(times * (1.0 / Layout.Remembered));  // Doubles round as in training.
                     if (age == 0) features[layout.LastAt + name] = 1;
                 }
             }
-            for (int at = layout.RecentAt; at < layout.LastAt; at++) features[at] = (float)((double)features[at] / Layout.Remembered);
             for (int level = 0; level < layout.Levels; level++)
             {
                 features[layout.ClocksAt + level] = (float)(ticksLeft[level] * (layout.TickMs / 1000.0));
@@ -33,20 +34,13 @@ namespace Tiltyard.Monsters
         }
 
         // Makes a mask in which held levels stay as they are, and returns how many are held.
-        public int Hold(Layout layout, bool[] allowed, bool[] mask)
+        public int Hold(Layout layout, ActionSet allowed, ActionSet mask)
         {
+            allowed.CopyTo(mask);
             for (int level = layout.Levels - 1; level >= 0; level--)
             {
-                if (ticksLeft[level] == 0) continue;
-                int[] nodes = layout.Nodes[level];
-                bool hasAny = false;
-                for (int action = 0; action < mask.Length; action++)
-                {
-                    hasAny |= mask[action] = allowed[action] && nodes[action] == nodes[recent[0]];
-                }
-                if (hasAny) return level + 1;
+                if (ticksLeft[level] > 0 && mask.Keep(layout.Branches[layout.Nodes[level][recent[0]]])) return level + 1;
             }
-            Array.Copy(allowed, mask, mask.Length);
             return 0;
         }
 
@@ -58,7 +52,7 @@ namespace Tiltyard.Monsters
                 int left = level < kept ? ticksLeft[level] : hold - (count > 0 ? 0 : serial % hold);
                 ticksLeft[level] = Math.Max(left - 1, 0);
             }
-            Array.Copy(recent, 0, recent, 1, recent.Length - 1);
+            for (int age = recent.Length - 1; age > 0; age--) recent[age] = recent[age - 1];
             recent[0] = action;
             count = Math.Min(count + 1, recent.Length);
         }

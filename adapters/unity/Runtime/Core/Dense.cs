@@ -1,19 +1,60 @@
-// A layer of the network, read from safetensors. Its loops use pointers, as a check of bounds for
-// each weight would double the time.
+// A layer of the network, read from safetensors and laid out for Lanes. Its loops use pointers, as a
+// check of bounds for each weight would double the time.
 using System;
 using System.Text;
 
 namespace Tiltyard.Monsters
 {
+    struct Term
+    {
+        public float Value;
+        public int Row;  // the input's number times Lanes.Block
+    }
+
+    // Most of a layer's inputs are 0, so the others are listed, and only their weights are read.
+    sealed unsafe class Terms
+    {
+        public readonly Term[] Items;
+        public int Count;
+        int inputs;
+
+        public Terms(int most) { Items = new Term[most + Lanes.Group]; }
+
+        public Terms Clear()
+        {
+            Count = inputs = 0;
+            return this;
+        }
+
+        // Lists the next inputs. It has no branch on a value, which a processor could not predict.
+        public Terms Add(float* values, int count)
+        {
+            fixed (Term* first = Items)
+            {
+                Term* next = first + Count;
+                int row = inputs * Lanes.Block;
+                for (int* bits = (int*)values, end = bits + count; bits < end; bits++, row += Lanes.Block)
+                {
+                    *(int*)next = *bits;
+                    next->Row = row;
+                    next += (uint)-(*bits & int.MaxValue) >> 31;
+                }
+                for (int spare = 0; spare < Lanes.Group; spare++) next[spare] = default(Term);
+                Count = (int)(next - first);
+            }
+            inputs += count;
+            return this;
+        }
+    }
+
     sealed unsafe class Dense
     {
-        const int AtOnce = 8;  // inputs
-
         public readonly int Inputs, Outputs;
-        readonly float[] weights, bias, values;  // [inputs, outputs], [outputs], and the used inputs'
-        readonly int[] rows;
+        readonly float[] weights, bias;
 
-        public Dense(byte[] safetensors, string name)
+        // With `byOutput`, the weights are [outputs, inputs], for Output. Otherwise they are
+        // [blocks of outputs, inputs, Lanes.Block], for Apply.
+        public Dense(byte[] safetensors, string name, bool byOutput = false)
         {
             long size = safetensors.Length < 8 ? -1 : BitConverter.ToInt64(safetensors, 0);
             Refused.Unless(size >= 0 && size <= safetensors.Length - 8);
@@ -30,45 +71,34 @@ namespace Tiltyard.Monsters
                 Buffer.BlockCopy(safetensors, (int)first, found, 0, 4 * found.Length);
                 return found;
             };
-            weights = read(weight, (long)Inputs * Outputs);
-            bias = added.Items.Count > 0 ? read(added, Outputs) : new float[Outputs];
-            values = new float[Inputs + AtOnce];
-            rows = new int[values.Length];
-        }
-
-        public float Output(int number, float[] from)
-        {
-            float sum = bias[number];
-            for (int input = 0; input < Inputs; input++) sum += from[input] * weights[input * Outputs + number];
-            return sum;
-        }
-
-        // Most inputs are 0, so only the others' weights are read. `start` takes the place of the bias.
-        public void Apply(float[] from, int first, float[] into, float[] start = null)
-        {
-            int count = 0;
-            for (int input = 0; input < Inputs; input++)
+            float[] stored = read(weight, (long)Inputs * Outputs);
+            weights = new float[byOutput ? Outputs * Lanes.Padded(Inputs) : Inputs * Lanes.Padded(Outputs)];
+            for (int at = 0; at < stored.Length; at++)
             {
-                if ((values[count] = from[first + input]) != 0) rows[count++] = input * Outputs;
+                int input = at / Outputs, output = at % Outputs, lane = output % Lanes.Block;
+                weights[byOutput ? output * Lanes.Padded(Inputs) + input : (output - lane) * Inputs + input * Lanes.Block + lane] = stored[at];
             }
-            Array.Clear(values, count, AtOnce);
-            Array.Copy(start ?? bias, into, Outputs);
-            fixed (float* all = weights, sums = into)
-            {
-                for (int next = 0; next < count; next += AtOnce) Add(all, next, sums);
-            }
+            bias = new float[Lanes.Padded(Outputs)];
+            if (added.Items.Count > 0) read(added, Outputs).CopyTo(bias, 0);
         }
 
-        void Add(float* all, int next, float* sums)
+        public float Output(int number, float* from)
         {
-            float a = values[next], b = values[next + 1], c = values[next + 2], d = values[next + 3];
-            float e = values[next + 4], f = values[next + 5], g = values[next + 6], h = values[next + 7];
-            float* ofA = all + rows[next], ofB = all + rows[next + 1], ofC = all + rows[next + 2], ofD = all + rows[next + 3];
-            float* ofE = all + rows[next + 4], ofF = all + rows[next + 5], ofG = all + rows[next + 6], ofH = all + rows[next + 7];
-            for (long at = 0, end = Outputs; at < end; at++)
+            int padded = Lanes.Padded(Inputs);
+            fixed (float* row = &weights[number * padded]) return bias[number] + Lanes.Dot(row, from, padded);
+        }
+
+        // `start` takes the place of the bias.
+        public void Apply(Terms from, float* into, float* start = null)
+        {
+            fixed (Term* terms = from.Items)
+            fixed (float* rows = weights, added = bias)
             {
-                sums[at] += (a * ofA[at] + b * ofB[at] + (c * ofC[at] + d * ofD[at]))
-                    + (e * ofE[at] + f * ofF[at] + (g * ofG[at] + h * ofH[at]));
+                Lanes.Copy(start == null ? added : start, into, bias.Length);
+                for (int first = 0; first < bias.Length; first += Lanes.Block)
+                {
+                    Lanes.AddRows(into + first, rows + first * Inputs, terms, terms + from.Count);
+                }
             }
         }
     }

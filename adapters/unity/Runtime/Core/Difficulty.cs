@@ -26,7 +26,7 @@ namespace Tiltyard.Monsters
 
         readonly Json targets;
         readonly double[] strengths;
-        readonly bool[] risky, riskyOrAggressive;
+        readonly ActionSet risky, riskyOrAggressive;
         readonly int slowest, turn;
 
         public Difficulty(Json monster, Layout layout)
@@ -34,8 +34,8 @@ namespace Tiltyard.Monsters
             Json own = monster["difficulty"];
             targets = own["targets"];
             strengths = own["strengths"].Doubles;
-            risky = layout.Flags(own["risky"].Wholes);
-            riskyOrAggressive = layout.Flags(own["risky"].Wholes.Concat(own["aggressive"].Wholes));
+            risky = layout.SetOf(own["risky"].Wholes);
+            riskyOrAggressive = layout.SetOf(own["risky"].Wholes.Concat(own["aggressive"].Wholes));
             slowest = own["slowest_ticks"].Whole;
             turn = own["turn"].Whole;
             Layout.Below(new[] { slowest, turn }, 1000000);
@@ -69,11 +69,11 @@ namespace Tiltyard.Monsters
         }
 
         // Masks aggressive actions on some ticks, and risky ones on more, as the level falls.
-        public void HoldBack(ref Temper temper, bool[] allowed)
+        public void HoldBack(ref Temper temper, ActionSet allowed)
         {
             if (temper.Wheel >= temper.Level * temper.Level / Full)
             {
-                Layout.Exclude(allowed, temper.Wheel >= temper.Level ? riskyOrAggressive : risky);
+                allowed.Exclude(temper.Wheel >= temper.Level ? riskyOrAggressive : risky);
             }
             temper.Wheel = (temper.Wheel + turn) % Full;
         }

@@ -17,6 +17,7 @@ namespace Tiltyard.Monsters
         internal readonly int[][] Paths;  // each action's names
         internal readonly int[][] Nodes;  // for each level, each action's node
         internal readonly int[] Holds;    // in ticks, for each node above the last level
+        internal readonly ActionSet[] Branches;  // the actions below each of those nodes
         internal readonly int Levels, Width, NodeCount, OwnAt, RecentAt, LastAt, ClocksAt, ScoresAt, FeatureCount;
 
         // Each part checks that all is in range, so that no later step need look.
@@ -38,6 +39,9 @@ namespace Tiltyard.Monsters
             Refused.Unless(Paths.Length == Actions.Count && Nodes[0].Length == Actions.Count);
             foreach (int[] path in Paths) Refused.Unless(Below(path, Names.Length).Length > 0);
             for (int level = 0; level <= Levels; level++) Below(Nodes[level], level < Levels ? Holds.Length : NodeCount);
+            Branches = Enumerable.Range(0, Holds.Length)
+                .Select(node => SetOf(Enumerable.Range(0, Actions.Count).Where(action => Nodes.Take(Levels).Any(nodes => nodes[action] == node))))
+                .ToArray();
             Width = 1 + Entity.Count;
             OwnAt = Slots * Width;
             RecentAt = OwnAt + Own.Count;
@@ -53,12 +57,7 @@ namespace Tiltyard.Monsters
             return places;
         }
 
-        internal bool[] Flags(IEnumerable<int> actions)
-        {
-            var flags = new bool[Actions.Count];
-            foreach (int action in Below(actions.ToArray(), flags.Length)) flags[action] = true;
-            return flags;
-        }
+        internal ActionSet SetOf(IEnumerable<int> actions) => new ActionSet(Actions.Count, Below(actions.ToArray(), Actions.Count));
 
         internal int Present(float[] features)
         {
@@ -67,14 +66,6 @@ namespace Tiltyard.Monsters
             return count;
         }
 
-        // Takes these out of the mask, if that leaves anything.
-        internal static void Exclude(bool[] mask, bool[] unwanted)
-        {
-            bool isAnyLeft = false;
-            for (int action = 0; action < mask.Length && !isAnyLeft; action++) isAnyLeft = mask[action] && !unwanted[action];
-            for (int action = 0; action < mask.Length && isAnyLeft; action++) mask[action] &= !unwanted[action];
-        }
-
-        internal static bool IsFinite(double value) => !double.IsNaN(value) && !double.IsInfinity(value);
+        internal static bool IsFinite(double value) => value >= double.MinValue && value <= double.MaxValue;
     }
 }

@@ -33,9 +33,9 @@ namespace Tiltyard.Monsters
         readonly Senses senses;
         readonly Rules rules;
         readonly Network network;
-        readonly int[] script;
+        readonly int[] script;  // It ends with every action, so that one is always found.
         readonly float[] features;
-        readonly bool[] allowed, mask;
+        readonly ActionSet allowed, mask;
 
         public Monster(Bundle bundle)
         {
@@ -46,10 +46,10 @@ namespace Tiltyard.Monsters
             senses = new Senses(bundle.Monster, Layout);
             rules = new Rules(bundle.Monster, Layout);
             network = new Network(bundle.Monster, Layout, bundle.Weights);
-            script = Layout.Below(bundle.Monster["fallback"].Wholes, Layout.Actions.Count);
+            script = Layout.Below(bundle.Monster["fallback"].Wholes, Layout.Actions.Count).Concat(Enumerable.Range(0, Layout.Actions.Count)).ToArray();
             features = new float[Layout.FeatureCount];
-            allowed = new bool[Layout.Actions.Count];
-            mask = new bool[allowed.Length];
+            allowed = new ActionSet(Layout.Actions.Count);
+            mask = new ActionSet(Layout.Actions.Count);
         }
 
         public float[] NewThought() => new float[network.ThoughtSize];
@@ -59,8 +59,8 @@ namespace Tiltyard.Monsters
         // With no `npc`, the script acts. Flags that do not fit leave no action, since any might be illegal.
         public int Decide(Npc npc, ref State state, bool isLate, Remote remote, out Cause cause)
         {
-            cause = state.Legal == null || state.Legal.Length == allowed.Length ? Cause.None : Cause.Missing;
-            if (cause != Cause.None || !ReadLegal(state.Legal)) return MonsterRuntime.NoAction;
+            cause = state.Legal == null || state.Legal.Length == Layout.Actions.Count ? Cause.None : Cause.Missing;
+            if (cause != Cause.None || !allowed.Read(state.Legal)) return MonsterRuntime.NoAction;
             Array.Clear(features, 0, features.Length);
             cause = npc == null ? Cause.Missing : senses.Sense(ref state, features);
             bool isBlind = cause == Cause.Missing || cause == Cause.Nan;
@@ -79,7 +79,7 @@ namespace Tiltyard.Monsters
             {
                 kept = npc.Clocks.Hold(Layout, allowed, mask);
                 action = network.Choose(npc.Thought, features, mask);
-                if (!IsAllowed(action)) cause = Cause.Invalid;
+                if (!mask.Has(action)) cause = Cause.Invalid;
             }
             if (cause != Cause.None)
             {
@@ -89,7 +89,7 @@ namespace Tiltyard.Monsters
             else if (npc.IsRemote && remote?.Transport != null)
             {
                 int theirs = Ask(remote);
-                if (IsAllowed(theirs)) action = theirs;
+                if (mask.Has(theirs)) action = theirs;
                 else cause = Cause.Remote;
             }
 
@@ -102,22 +102,11 @@ namespace Tiltyard.Monsters
             return action;
         }
 
-        bool ReadLegal(bool[] legal)
-        {
-            bool hasAny = false;
-            for (int action = 0; action < allowed.Length; action++) hasAny |= allowed[action] = legal == null || legal[action];
-            return hasAny;
-        }
-
-        bool IsAllowed(int action) => action >= 0 && action < mask.Length && mask[action];
-
         int Scripted()
         {
-            foreach (int action in script)
-            {
-                if (allowed[action]) return action;
-            }
-            return Array.IndexOf(allowed, true);
+            int at = 0;
+            while (!allowed.Has(script[at])) at++;
+            return script[at];
         }
 
         int Ask(Remote remote)
@@ -126,7 +115,7 @@ namespace Tiltyard.Monsters
             string request = Json.Object(new[] { "observations", "action_masks", "family" }, new[]
             {
                 "[[" + string.Join(",", features.Select(value => Json.Write(value))) + "]]",
-                "[[" + string.Join(",", mask.Select(flag => flag ? "1" : "0")) + "]]",
+                "[[" + string.Join(",", Layout.Actions.Select((_, action) => mask.Has(action) ? "1" : "0")) + "]]",
                 Json.Write(remote.Family),
             });
             string reply;

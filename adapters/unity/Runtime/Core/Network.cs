@@ -5,13 +5,14 @@ using System.Linq;
 namespace Tiltyard.Monsters
 {
     // A thought is the last layer's input. Few logits are ever looked at, so each is made when it is.
-    sealed class Network
+    sealed unsafe class Network
     {
         readonly Layout layout;
-        readonly Dense entity, own, attention;
-        readonly Dense[] layers;
-        readonly float[][] values, edges, shares;
-        readonly float[] scores;
+        readonly Dense entity, own, attention, last;
+        readonly Dense[] hidden;
+        readonly Terms terms, entityTerms;
+        readonly float[] values, edges, shares = new float[Layout.Slots], scores;
+        readonly int[] open;
         readonly bool isRelu;
         readonly float mostLogit;
 
@@ -22,93 +23,110 @@ namespace Tiltyard.Monsters
             mostLogit = (float)monster["most_logit"].Number;
             entity = new Dense(weights, "entity");
             own = new Dense(weights, "own");
-            attention = new Dense(weights, "attention");
-            layers = Enumerable.Range(0, Math.Max(monster["layers"].Whole, 1)).Select(number => new Dense(weights, "layer" + number)).ToArray();
-            int[] widths = new[] { own.Inputs + own.Outputs }.Concat(layers.Select(layer => layer.Outputs)).ToArray();
-            Refused.Unless(widths.SequenceEqual(layers.Select(layer => layer.Inputs).Concat(new[] { layout.NodeCount })));
+            attention = new Dense(weights, "attention", byOutput: true);
+            hidden = Enumerable.Range(0, Math.Max(monster["layers"].Whole - 1, 0)).Select(number => new Dense(weights, "layer" + number)).ToArray();
+            last = new Dense(weights, "layer" + hidden.Length, byOutput: true);
+            int[] widths = new[] { own.Inputs + own.Outputs }.Concat(hidden.Select(layer => layer.Outputs)).ToArray();
+            Refused.Unless(widths.SequenceEqual(hidden.Concat(new[] { last }).Select(layer => layer.Inputs)) && last.Outputs == layout.NodeCount);
             Refused.Unless(entity.Inputs == layout.Width && own.Inputs == layout.ScoresAt - layout.OwnAt);
-            Refused.Unless(entity.Outputs == own.Outputs && attention.Inputs == own.Outputs && own.Outputs % attention.Outputs == 0);
-            values = widths.Select(width => new float[width]).ToArray();
-            edges = Enumerable.Range(0, Layout.Slots + 1).Select(_ => new float[own.Outputs]).ToArray();
-            shares = Enumerable.Range(0, Layout.Slots).Select(_ => new float[attention.Outputs]).ToArray();
+            Refused.Unless(entity.Outputs == own.Outputs && attention.Inputs == own.Outputs && own.Outputs % (attention.Outputs * 8) == 0);
+            terms = new Terms(widths.Max());
+            entityTerms = new Terms(layout.Width);
+            values = new float[Lanes.Padded(widths.Max())];
+            edges = new float[(Layout.Slots + 1) * Lanes.Padded(own.Outputs)];
             scores = new float[layout.Actions.Count];
+            open = new int[scores.Length];
         }
 
-        public int ThoughtSize => layers[layers.Length - 1].Inputs;
+        public int ThoughtSize => Lanes.Padded(last.Inputs);
 
         public void Think(float[] features, float[] thought)
         {
-            Array.Copy(features, layout.OwnAt, values[0], 0, own.Inputs);
-            Pool(features, values[0], own.Inputs);
-            for (int number = 0; number < layers.Length - 1; number++)
+            fixed (float* seen = features, sums = values, kept = thought)
             {
-                float[] next = values[number + 1];
-                layers[number].Apply(values[number], 0, next);
-                if (isRelu) Rectify(next);
-                for (int at = 0; !isRelu && at < next.Length; at++) next[at] = (float)Math.Tanh(next[at]);
+                terms.Clear().Add(seen + layout.OwnAt, own.Inputs);  // Both `own` and the first layer read these.
+                Pool(seen, layout.Present(features), sums);
+                if (hidden.Length == 0)
+                {
+                    Array.Copy(features, layout.OwnAt, thought, 0, own.Inputs);
+                    Array.Copy(values, 0, thought, own.Inputs, own.Outputs);
+                }
+                for (int number = 0, width = own.Outputs; number < hidden.Length; number++, terms.Clear())
+                {
+                    float* into = number + 1 < hidden.Length ? sums : kept;
+                    hidden[number].Apply(terms.Add(sums, width), into);
+                    width = hidden[number].Outputs;
+                    if (isRelu) Lanes.Rectify(into, Lanes.Padded(width));
+                    for (int at = 0; !isRelu && at < width; at++) into[at] = (float)Math.Tanh(into[at]);
+                }
             }
-            Array.Copy(values[layers.Length - 1], thought, thought.Length);
         }
 
         // Chooses the likeliest node at each level. A node gains the best rule score below it.
-        public int Choose(float[] thought, float[] features, bool[] mask)
+        public int Choose(float[] thought, float[] features, ActionSet mask)
         {
-            int first = 0, end = mask.Length, chosen = -1;
-            for (int action = 0; action < end; action++)
+            int first = 0, end = mask.List(open), chosen = -1;
+            for (int at = 0; at < end; at++)
             {
-                if (!mask[action]) continue;
-                scores[action] = 0;
-                foreach (int name in layout.Paths[action]) scores[action] += features[layout.ScoresAt + name];
+                float score = 0;
+                foreach (int name in layout.Paths[open[at]]) score += features[layout.ScoresAt + name];
+                scores[open[at]] = score;
             }
-            foreach (int[] nodes in layout.Nodes)
+            for (int level = 0; level <= layout.Levels && first < end; level++)
             {
+                int[] nodes = layout.Nodes[level];
+                if (level < layout.Levels && nodes[open[first]] == nodes[open[end - 1]]) continue;
                 float best = 0, logit = 0;
-                chosen = -1;
-                for (int action = first, node = -1; action < end; action++)
+                for (int at = first, node = -1; at < end; at++)
                 {
-                    if (!mask[action]) continue;
-                    if (nodes[action] != node) logit = Bounded(layers[layers.Length - 1].Output(node = nodes[action], thought));
+                    int action = open[at];
+                    if (nodes[action] != node) logit = Logit(node = nodes[action], thought);
                     float value = (float)(logit + scores[action]);
                     if (!Layout.IsFinite(value)) return -1;
-                    if (chosen >= 0 && value <= best) continue;
+                    if (at > first && value <= best) continue;
                     best = value;
                     chosen = action;
                 }
-                if (chosen < 0) return chosen;
-                while (nodes[first] != nodes[chosen]) first++;  // A node's paths lie together.
-                while (nodes[end - 1] != nodes[chosen]) end--;
+                while (nodes[open[first]] != nodes[chosen]) first++;  // A node's paths lie together.
+                while (nodes[open[end - 1]] != nodes[chosen]) end--;
             }
             return chosen;
         }
 
-        float Bounded(float raw) => (float)(raw / Math.Sqrt(1 + raw / mostLogit * (raw / mostLogit)));
-
-        static void Rectify(float[] sums)
+        float Logit(int node, float[] thought)
         {
-            for (int at = 0; at < sums.Length; at++) sums[at] = sums[at] < 0 ? 0 : sums[at];
+            float raw;
+            fixed (float* from = thought) raw = last.Output(node, from);
+            return (float)(raw / Math.Sqrt(1 + raw / mostLogit * (raw / mostLogit)));
         }
 
-        void Pool(float[] features, float[] into, int first)
+        void Pool(float* features, int count, float* pooled)
         {
-            int count = layout.Present(features), width = own.Outputs / attention.Outputs;
-            if (count > 0) own.Apply(features, layout.OwnAt, edges[Layout.Slots]);
-            for (int slot = 0; slot < count; slot++)
+            int edge = Lanes.Padded(own.Outputs), width = own.Outputs / attention.Outputs;
+            Array.Clear(values, 0, own.Outputs);
+            if (count == 0) return;
+            fixed (float* first = edges)
             {
-                entity.Apply(features, slot * layout.Width, edges[slot], edges[Layout.Slots]);
-                Rectify(edges[slot]);
-                attention.Apply(edges[slot], 0, shares[slot]);
-            }
-            Array.Clear(into, first, own.Outputs);
-            for (int head = 0; head < attention.Outputs; head++)
-            {
-                float most = 0;  // The NPC's edge to itself scores 0, and carries nothing.
-                for (int slot = 0; slot < count; slot++) most = Math.Max(most, shares[slot][head]);
-                float total = (float)Math.Exp(-most);
-                for (int slot = 0; slot < count; slot++) total += shares[slot][head] = (float)Math.Exp(shares[slot][head] - most);
+                float* start = first + Layout.Slots * edge;
+                own.Apply(terms, start);
                 for (int slot = 0; slot < count; slot++)
                 {
-                    float share = shares[slot][head] / total;
-                    for (int at = head * width; at < (head + 1) * width; at++) into[first + at] += share * edges[slot][at];
+                    entity.Apply(entityTerms.Clear().Add(features + slot * layout.Width, layout.Width), first + slot * edge, start);
+                }
+                Lanes.Rectify(first, count * edge);
+                for (int head = 0; head < attention.Outputs; head++)
+                {
+                    float most = 0;  // The NPC's edge to itself scores 0, and carries nothing.
+                    for (int slot = 0; slot < count; slot++)
+                    {
+                        if ((shares[slot] = attention.Output(head, first + slot * edge)) > most) most = shares[slot];
+                    }
+                    float total = (float)Math.Exp(-most);
+                    for (int slot = 0; slot < count; slot++) total += shares[slot] = (float)Math.Exp(shares[slot] - most);
+                    for (int slot = 0, at = head * width; slot < count; slot++)
+                    {
+                        Lanes.AddScaled(pooled + at, shares[slot] / total, first + slot * edge + at, width);
+                    }
                 }
             }
         }

@@ -39,7 +39,11 @@ namespace Tiltyard.Monsters
             }
         }
 
-        public bool Holds(float[] features, int entity) => Math.Abs(Value(features, entity)) > 0;
+        public bool Holds(float[] features, int entity)
+        {
+            float value = Value(features, entity);
+            return value > 0 || value < 0;
+        }
 
         // An empty slot's features are NaN, with which no comparison is true. The casts round, as
         // .NET may otherwise keep more digits than the other cores do.
@@ -83,7 +87,7 @@ namespace Tiltyard.Monsters
         sealed class Rule
         {
             public Condition When;
-            public bool[] Forbids;
+            public ActionSet Forbids;
             public int[] Names;
             public float Score;
             public bool Fires;  // whether it fired in the last state
@@ -101,7 +105,7 @@ namespace Tiltyard.Monsters
             rules = monster["rules"].Items.Select(written => new Rule
             {
                 When = new Condition(written["when"], layout),
-                Forbids = layout.Flags(written["forbids"].Wholes),
+                Forbids = layout.SetOf(written["forbids"].Wholes),
                 Names = Layout.Below(written["names"].Wholes, layout.Names.Length),
                 Score = (float)written["score"].Number,
             }).ToArray();
@@ -110,21 +114,24 @@ namespace Tiltyard.Monsters
 
         // Fills in the scores and narrows `allowed`, skipping any rule that would leave no action. If
         // the state could not be read, every rule counts as firing.
-        public void Apply(float[] features, bool isBlind, bool[] allowed)
+        public void Apply(float[] features, bool isBlind, ActionSet allowed)
         {
+            bool hasScores = false;
             foreach (Rule rule in rules)
             {
                 rule.Fires = isBlind || rule.When.Holds(features, 0);
                 if (!rule.Fires) continue;
                 foreach (int name in rule.Names) features[layout.ScoresAt + name] += rule.Score;
+                hasScores |= rule.Names.Length > 0;
             }
-            for (int at = layout.ScoresAt; at < features.Length; at++)
+            for (int at = layout.ScoresAt; hasScores && at < features.Length; at++)
             {
-                if (Math.Abs(features[at]) > mostScore) features[at] = Math.Sign(features[at]) * mostScore;
+                if (features[at] > mostScore) features[at] = mostScore;
+                if (features[at] < -mostScore) features[at] = -mostScore;
             }
             foreach (int number in precedence)
             {
-                if (rules[number].Fires) Layout.Exclude(allowed, rules[number].Forbids);
+                if (rules[number].Fires) allowed.Exclude(rules[number].Forbids);
             }
         }
 
@@ -132,7 +139,7 @@ namespace Tiltyard.Monsters
         {
             foreach (Rule rule in rules)
             {
-                if (rule.Fires && rule.Forbids[action]) return true;
+                if (rule.Fires && rule.Forbids.Has(action)) return true;
             }
             return false;
         }

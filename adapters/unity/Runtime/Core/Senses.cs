@@ -23,10 +23,11 @@ namespace Tiltyard.Monsters
     // Says why the policy did not act. For Remote the local one did, and otherwise the script.
     public enum Cause { None, Missing, Nan, Far, Deadline, Invalid, Remote }
 
-    sealed class Senses
+    sealed unsafe class Senses
     {
         readonly int own, entity, distance;
         readonly float[] low, high, least, most;
+        readonly float[] plain;  // for each feature, the two ends within which it is neither clipped nor far
         readonly int[] nearest = new int[Layout.Slots + 1];
 
         public Senses(Json monster, Layout layout)
@@ -39,6 +40,7 @@ namespace Tiltyard.Monsters
             least = monster["bounds"][0].Floats;
             most = monster["bounds"][1].Floats;
             Refused.Unless(new[] { low, high, least, most }.All(ends => ends.Length == own + entity));
+            plain = low.SelectMany((_, at) => new[] { Math.Max(low[at], least[at]), Math.Min(high[at], most[at]) }).ToArray();
         }
 
         // `features` are all 0, and stay so for Missing and Nan.
@@ -66,9 +68,14 @@ namespace Tiltyard.Monsters
 
         static bool AreFinite(float[] values, int count)
         {
-            double sum = 0;
-            for (int at = 0; at < count; at++) sum += values[at];
-            return Layout.IsFinite(sum);
+            const int Exponent = 0x7f800000, Carry = 0x00800000;
+            int sums = 0;
+            fixed (float* first = values)
+            {
+                // Only an exponent of all ones carries into the sign.
+                for (int* bits = (int*)first, end = bits + count; bits < end; bits++) sums |= unchecked((*bits & Exponent) + Carry);
+            }
+            return sums >= 0;
         }
 
         // The other features break a tie, so that the game's order of entities never matters.
@@ -83,11 +90,16 @@ namespace Tiltyard.Monsters
         bool CopyWithin(float[] values, int from, int first, int count, float[] features, int to)
         {
             bool isFar = false;
-            for (int at = 0, end = first; at < count; at++, end++)
+            fixed (float* given = values, kept = features, allEnds = plain)
             {
-                float value = values[from + at];
-                isFar |= value < least[end] || value > most[end];
-                features[to + at] = value < low[end] ? low[end] : value > high[end] ? high[end] : value;
+                float* next = given + from, into = kept + to, ends = allEnds + 2 * first;
+                for (int at = first; at < first + count; at++, next++, into++, ends += 2)
+                {
+                    float value = *into = *next;
+                    if (value >= ends[0] && value <= ends[1]) continue;
+                    isFar |= value < least[at] || value > most[at];
+                    *into = value < low[at] ? low[at] : value > high[at] ? high[at] : value;
+                }
             }
             return isFar;
         }

@@ -23,17 +23,21 @@ namespace Tiltyard.Monsters
             Intents = new long[layout.Names.Length];
         }
 
-        public void See(Layout layout, float[] features)
+        public unsafe void See(Layout layout, float[] features)
         {
             int own = layout.RecentAt - layout.OwnAt, count = layout.Present(features);
-            for (int at = 0; at < own; at++) State[at] += features[layout.OwnAt + at];
-            for (int field = 1; count > 0 && field < layout.Width; field++)
+            fixed (float* seen = features)
+            fixed (double* sums = State)
             {
-                float total = 0;
-                for (int slot = 0; slot < count; slot++) total += features[slot * layout.Width + field];
-                State[own + field - 1] += total / count;
+                Add(seen + layout.OwnAt, own, 1, sums);
+                for (int slot = 0; slot < count; slot++) Add(seen + slot * layout.Width + 1, layout.Width - 1, 1.0 / count, sums + own);
             }
             Sighted++;
+        }
+
+        static unsafe void Add(float* values, int count, double share, double* sums)
+        {
+            for (double* end = sums + count; sums < end; sums++, values++) *sums += share * *values;
         }
     }
 
