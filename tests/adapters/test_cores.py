@@ -1,11 +1,14 @@
-"""The C++ and C# cores, held to the Python runtime call by call."""
+"""The C++ and C# cores and the C interface, held to the Python runtime call by call."""
 
 import json
+import subprocess
+from itertools import pairwise, product
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from benchmarks.replay import Call, Recorder, replay
+from benchmarks.replay import Call, Recorder, build_csharp, replay
 from tests.toy_bundles import (
     altered,
     arena_bundle,
@@ -16,7 +19,7 @@ from tests.toy_bundles import (
     sitting,
     tamperings,
 )
-from tests.toy_games import JUMP, SIT
+from tests.toy_games import JUMP, SIT, need
 from tiltyard import BadInput
 from tiltyard.monsters.releases.evidence import Margins
 from tiltyard.monsters.releases.registry import ModelRegistry, register
@@ -25,6 +28,9 @@ from tiltyard.monsters.rules.signing import make_keys
 
 AT_THE_FOOT = np.array([[0, 0, 0.5]]), np.zeros((0, 2)), np.zeros(1, int)
 ALL_LEGAL = np.ones((1, 6), bool)
+on_every_path = pytest.mark.parametrize(
+    "core", ["C++", "C", "C#", "C# without SIMD"], indirect=True
+)
 
 
 class Glitching(Recorder):
@@ -61,6 +67,7 @@ def lines(said, kind):
     return [one.removeprefix(f"{kind} ") for one in said if one.startswith(kind)]
 
 
+@on_every_path
 def test_it_chooses_and_logs_as_python_does_on_ten_thousand_states(core, recorded):
     chosen = " ".join(lines(recorded.said, "chose")).split()
     assert (len(chosen) >= 10_000, len(set(chosen)) > 20) == (True, True)
@@ -70,6 +77,28 @@ def test_it_chooses_and_logs_as_python_does_on_ten_thousand_states(core, recorde
     assert [one for one in said if not one.startswith("fought")] == recorded.said
     for ours, theirs in zip(recorded.fights, lines(said, "fought"), strict=True):
         same_fight(ours, json.loads(theirs))
+
+
+@on_every_path
+@pytest.mark.parametrize(
+    ("hidden", "activation"), [((), "relu"), ((5,), "tanh"), ((100, 33, 7), "relu")]
+)
+def test_a_network_of_any_shape_chooses_as_in_python(core, tmp_path, hidden, activation):
+    def reshaped(described, weights):
+        widths = len(weights["layer0.weight"]), *hidden, len(weights["layer2.bias"])
+        described.update(layers=len(hidden) + 1, activation=activation)
+        for number, shape in enumerate(pairwise(widths)):
+            weights[f"layer{number}.weight"] = rng.standard_normal(shape, np.float32) / 4
+            weights[f"layer{number}.bias"] = rng.standard_normal(shape[1], np.float32) / 4
+
+    runtime, rng = Recorder(trusted_key=own_key()), np.random.default_rng(0)
+    runtime.load(altered(ladder_bundle(), tmp_path / "reshaped", reshaped))
+    npcs, counts = [runtime.begin() for _ in range(24)], np.arange(24) % 12
+    for _ in range(8):
+        state = rng.random((24, 3)), rng.random((counts.sum(), 2)), counts
+        runtime.decide(npcs, state, rng.random((24, 6)) < 0.7)
+    assert sum(runtime.fallbacks.values()) < 20
+    assert replay(core, runtime) == runtime.said
 
 
 def in_float32(line):
@@ -184,6 +213,7 @@ def test_a_slow_boss_takes_none_of_the_others_time(core):
     assert not any(json.loads(*lines(replay(core, runtime), "fought"))["fallbacks"].values())
 
 
+@on_every_path
 def test_the_script_acts_past_the_deadline_and_for_weights_that_are_no_numbers(core, tmp_path):
     def spoiled(described, weights):
         weights["layer2.bias"][:] = np.nan
@@ -214,3 +244,15 @@ def test_csharp_allocates_nothing_in_a_frame(core):
     )
     runtime.note(Call.again, 500)
     assert replay(core, runtime)[-1] == "allocated 0"
+
+
+def test_csharp_narrows_sets_of_more_actions_than_a_word_has_bits(tmp_path):
+    need("mcs", "mono")
+    rng, given, expected = np.random.default_rng(0), "", []
+    for size, *shares in product((1, 63, 64, 65, 128, 200), (0.02, 0.5, 1), (0, 0.5, 1)):
+        one, other = (rng.random(size) < share for share in shares)
+        given += " ".join("".join(map(str, row.astype(int))) for row in (one, other)) + "\n"
+        for narrowed in (one & other, one & ~other):
+            expected.append(" ".join(map(str, np.flatnonzero(narrowed if narrowed.any() else one))))
+    program = build_csharp(tmp_path, Path(__file__).with_name("ActionSets.cs"))
+    assert subprocess.check_output(program, input=given, text=True).splitlines() == expected

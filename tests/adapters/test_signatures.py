@@ -5,6 +5,7 @@ import random
 from itertools import product
 
 import numpy as np
+import pytest
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
@@ -44,6 +45,12 @@ RFC_8032 = [
         hashlib.sha512(b"abc").hexdigest(),
     ),
 ]
+
+
+@pytest.fixture(params=["C++", "C#"])
+def core(request, cores):
+    """The C interface checks signatures only as a part of a load."""
+    return cores(request.param)
 
 
 def in_core(core, cases):

@@ -1,4 +1,4 @@
-"""What the three runtimes load and what they refuse: keys, releases, players and line endings."""
+"""What the runtimes load and what they refuse: keys, releases, players and line endings."""
 
 import json
 import shutil
@@ -25,7 +25,7 @@ def in_python(key, any_signer, folder, *player):
     return f"has {runtime.id}"
 
 
-@pytest.fixture(params=["Python", "C++", "C#"])
+@pytest.fixture(params=["Python", "C++", "C", "C#"])
 def outcomes(request, cores):
     """Loads each (key, any_signer, folder), or with a player too follows it, in one runtime."""
 

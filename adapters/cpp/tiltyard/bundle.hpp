@@ -14,14 +14,17 @@ constexpr int kFormat = 1;
 // Reads a file by its name, from a folder, an archive or a download. Returns false if it cannot.
 using Files = std::function<bool(const std::string& name, std::string& bytes)>;
 
+inline bool read_to_end(std::ifstream file, std::string& bytes) {
+  bytes.clear();
+  for (char piece[4096]; file.read(piece, sizeof piece), file.gcount();) {
+    bytes.append(piece, static_cast<size_t>(file.gcount()));
+  }
+  return file.eof();
+}
+
 inline Files folder(std::string path) {
   return [path](const std::string& name, std::string& bytes) {
-    std::ifstream file(path + "/" + name, std::ios::binary);
-    bytes.clear();
-    for (char piece[4096]; file.read(piece, sizeof piece), file.gcount();) {
-      bytes.append(piece, static_cast<size_t>(file.gcount()));
-    }
-    return file.eof();
+    return read_to_end(std::ifstream(path + "/" + name, std::ios::binary), bytes);
   };
 }
 

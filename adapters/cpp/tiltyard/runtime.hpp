@@ -48,6 +48,10 @@ class Runtime {
   // Returns the names of the features and actions, or null until a bundle is loaded.
   const Layout* layout() const { return monster_ ? &monster_->layout : nullptr; }
   int64_t fallbacks(Cause cause) const { return causes_[cause]; }
+  bool is_fighting(int number) const {
+    const int row = number % kRows;
+    return 0 < row && row < size_of(npcs_) && npcs_[row].number == number;
+  }
 
   // Adds an NPC, and returns its number, or 0 with no bundle. It fights at `level`, from 0 to 1, or
   // else at the level that suits the player, or else at its best.
@@ -117,10 +121,7 @@ class Runtime {
 
   static std::string key_form() { return "the 64 hex digits that `tiltyard bundle check` prints"; }
 
-  Npc* find(int number) {
-    const int row = number % kRows;
-    return 0 < row && row < size_of(npcs_) && npcs_[row].number == number ? &npcs_[row] : nullptr;
-  }
+  Npc* find(int number) { return is_fighting(number) ? &npcs_[number % kRows] : nullptr; }
 
   void write_tick(const State& state, int action) {
     const Npc* npc = find(state.npc);
