@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -11,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import output
-from benchmarks.replay import Call, Recorder, build_cpp, build_csharp, replay
+from benchmarks.replay import Call, Recorder, build_cpp, build_csharp, on_dotnet, replay
 from benchmarks.vampire import vampire
 from tiltyard.monsters.bundles.game_setup import Origin
 from tiltyard.monsters.runtime.bundle import Bundle
@@ -19,7 +20,7 @@ from tiltyard.monsters.runtime.runtime import Runtime
 
 NPCS, TICKS, CALLS = 1000, 20, 1000
 HEADERS = ("", "one, p50 ms", "p99", "1,000, p50 ms", "p99", "cycles each", "MB", "allocated")
-MOST_MS = {"C++": 5, "Python": 15, "C#": np.inf}
+MOST_MS = {"C++": 5, "Python": 15, "C#, Mono": 8, "C#, .NET": 8}
 _MEMORY = """
 import sys, numpy as np, psutil
 from tiltyard.runtime import Runtime
@@ -85,12 +86,24 @@ def in_a_core(command: list, bundle: Path, ticks: list[tuple]) -> dict[str, list
     return found
 
 
+def commands(folder: Path) -> dict[str, list | None]:
+    """Builds the cores. Python runs in this process, and has no command."""
+    mono, program = build_csharp(folder)
+    found = {"C++": build_cpp(folder), "Python": None, "C#, Mono": [mono, program]}
+    found["C#, Mono without SIMD"] = [mono, "--optimize=-simd", program]
+    if shutil.which("dotnet"):
+        found["C#, .NET"] = on_dotnet(program)
+    else:
+        print("C# is not timed on .NET, since dotnet is not on the PATH.", file=sys.stderr)
+    return found
+
+
 def main() -> int:
     bundle, lines, holds = vampire(), [], True
     hertz = 1e6 * float(re.search(r"cpu MHz\s*: (\S+)", Path("/proc/cpuinfo").read_text())[1])
     alone, crowd = real_ticks(bundle, 1, CALLS), real_ticks(bundle, NPCS, TICKS)
     with tempfile.TemporaryDirectory() as folder:
-        cores = {"C++": build_cpp(Path(folder)), "Python": None, "C#": build_csharp(Path(folder))}
+        cores = commands(Path(folder))
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
         for name, command in cores.items():
             one, many = (
@@ -101,7 +114,7 @@ def main() -> int:
             cycles, megabytes = times[2] / 1000 / NPCS * hertz, np.ptp(many["holds"]) / 1024
             allocated = "".join(f"{size:.0f} bytes" for size in many.get("allocated", ()))
             lines.append([name, *map(output.figure, [*times, cycles, megabytes]), allocated])
-            holds &= times[0] < 1.5 and times[1] < 5 and times[3] < MOST_MS[name]
+            holds &= times[0] < 1.5 and times[1] < 5 and times[3] < MOST_MS.get(name, np.inf)
             holds &= cycles < 100_000 and megabytes < 50
     output.show(f"the runtime, at {hertz / 1e9:.1f} GHz", HEADERS, lines)
     return int(not holds)

@@ -1,5 +1,6 @@
 """Records calls of the Python runtime, and has the C++ and C# cores make the same ones."""
 
+import json
 import os
 import subprocess
 from collections.abc import Sequence
@@ -101,6 +102,18 @@ def build_csharp(folder: Path, *sources: Path) -> list[Any]:
     options = "-warnaserror", "-langversion:7", "-optimize", "-unsafe", "-r:System.Numerics"
     _run("mcs", *options, f"-out:{program}", *core, *(sources or [HERE / "Replay.cs"]))
     return ["mono", program]
+
+
+def on_dotnet(program: Path) -> list[Any]:
+    """Returns the command that runs a program of `build_csharp` on the newest .NET installed."""
+    options = {
+        "framework": {"name": "Microsoft.NETCore.App", "version": "6.0.0"},
+        "rollForward": "LatestMajor",
+        # A short run would otherwise end before the compiler had optimised anything.
+        "configProperties": {"System.Runtime.TieredCompilation": False},
+    }
+    program.with_suffix(".runtimeconfig.json").write_text(json.dumps({"runtimeOptions": options}))
+    return ["dotnet", program]
 
 
 def replay(command: Sequence[Any], recorder: Recorder) -> list[str]:
