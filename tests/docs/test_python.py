@@ -28,7 +28,7 @@ INTERNAL = {
     "CommandMode": "advice alerts ending fallbacks",
     "DPO": "collect_mode config_type dataset_type eval_mode learn_mode",
     "EvalMode": "use_kernels",
-    "Evaluation": "route summary_lines",
+    "Evaluation": "route shortfall summary_lines",
     "LearnMode": "takes_packed",
     "Policy": "settings",
     "PolicyConfig": "range_of run_keys workload",
