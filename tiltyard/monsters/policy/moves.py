@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from tiltyard.core.errors import BadInput, unknown_name
+from tiltyard.core.jit import compiled, inner
 from tiltyard.core.payloads import Array
 from tiltyard.monsters.game.declaration import Side
 from tiltyard.monsters.game.outline import ActionPath, GameLayout
@@ -46,12 +47,18 @@ class Moves:
         ]
         self.first, self.second = np.array([pair[:2] for pair in pairs]).T
         self.leading = np.unique(self.first, return_index=True)[1]  # a move for each action
-        self._ranks = np.zeros((len(pairs), len(self.paths)), np.int16)
-        for ranks, (first, second, siblings) in zip(self._ranks, pairs, strict=True):
-            order = list(dict.fromkeys([first, second, *siblings]))
-            ranks[order] = np.arange(len(order), 0, -1)
-        self._uses = (self._ranks > 0).T.astype(np.float32)  # [actions, moves]
-        self._intents = side.tree.ancestors[:, 0]
+        # Each move's actions in the order in which it tries them, and then `NO_MOVE`.
+        self._orders = np.full((len(pairs), max(map(len, self.branches.values()))), NO_MOVE)
+        self._uses = np.zeros((len(self.paths), len(pairs)), np.float32)
+        for move, (first, second, siblings) in enumerate(pairs):
+            self._orders[move, : len(siblings)] = list(dict.fromkeys([first, second, *siblings]))
+            self._uses[siblings, move] = 1
+        # [parts, moves]: a move is made of the nodes above its execution, and its other execution.
+        nodes, numbers = len(side.tree.nodes), np.arange(len(pairs))
+        self.parts = np.zeros((nodes + len(self.paths), len(pairs)), np.float32)
+        self.parts[side.tree.ancestors[self.first].T, numbers] = 1
+        self.parts[nodes + self.second, numbers] = 1
+        self._intents = side.tree.ancestors[:, 0].astype(np.int64)
         self._clocks = [n for n, name in enumerate(outline.features) if name.startswith("clock.")]
         self._params = _PARAMS[len(self.paths[0])]
         self._numbers = {self.names(move): move for move in range(len(pairs))}
@@ -70,19 +77,32 @@ class Moves:
 
     def actions(self, moves: Array, masks: Array) -> Array:
         """Return each move's action for this tick, or `NO_MOVE` where the move is not possible."""
-        ranks = self._ranks[moves] * masks
-        return np.where(ranks.any(1) & (moves != NO_MOVE), ranks.argmax(1), NO_MOVE)
+        actions = np.empty(len(masks), np.int64)
+        moves = np.array(np.broadcast_to(moves, len(masks)), np.int64)
+        _choose_actions(self._orders, moves, np.array(masks, bool, order="C"), actions)
+        return actions
+
+    def cheapest(self, masks: Array, now: Array, later: Array) -> Array:
+        """Return [rows, moves] bool: the possible moves with the least cost, if that is finite.
+
+        A move costs `now` of the action that it takes at this tick, plus `later` of its first
+        execution. Both are [rows, actions].
+        """
+        cheapest = np.empty((len(masks), len(self)), bool)
+        costs = np.empty(len(self), np.float32)
+        _find_cheapest(self._orders, np.array(masks, bool, order="C"), now, later, costs, cheapest)
+        return cheapest
 
     def is_free(self, features: Array, masks: Array) -> Array:
         """Return [rows] bool: whether the intent may change at this tick."""
-        first = self._intents[masks.argmax(1), None]
-        has_others = (masks & (self._intents != first)).any(1)
-        return np.asarray(has_others | ~features[:, self._clocks].any(1))
+        has_choice = np.empty(len(masks), bool)
+        _find_choices(self._intents, np.array(masks, bool, order="C"), has_choice)
+        return np.asarray(has_choice | ~features[:, self._clocks].any(1))
 
     def is_due(self, last_actions: Array, features: Array, masks: Array) -> Array:
         """Return [rows] bool: whether the step that the last actions were part of has ended."""
-        same_tactic = self._ranks[self.leading[last_actions]] > 0
-        return np.asarray(self.is_free(features, masks) | ~(masks & same_tactic).any(1))
+        is_impossible = self.actions(self.leading[last_actions], masks) == NO_MOVE
+        return np.asarray(self.is_free(features, masks) | is_impossible)
 
     def target(self, move: int) -> str:
         """Return the name of the move's target, as the declaration's `briefing` gives it."""
@@ -145,3 +165,45 @@ def object_schema(properties: dict[str, Any]) -> dict[str, Any]:
     """Return the JSON Schema of an object that has exactly these properties."""
     strict = {"required": list(properties), "additionalProperties": False}
     return {"type": "object", "properties": properties} | strict
+
+
+@inner
+def _first_allowed(orders: Array, move: int, masks: Array, row: int) -> int:
+    for place in range(orders.shape[1]):
+        action = orders[move, place]
+        if action == NO_MOVE or masks[row, action]:
+            return int(action)
+    return NO_MOVE
+
+
+@compiled
+def _choose_actions(orders: Array, moves: Array, masks: Array, actions: Array) -> None:
+    for row, move in enumerate(moves):
+        actions[row] = NO_MOVE if move == NO_MOVE else _first_allowed(orders, move, masks, row)
+
+
+@compiled
+def _find_cheapest(
+    orders: Array, masks: Array, now: Array, later: Array, costs: Array, cheapest: Array
+) -> None:
+    for row in range(len(masks)):
+        least = np.inf
+        for move in range(len(orders)):
+            action = _first_allowed(orders, move, masks, row)
+            is_possible = action != NO_MOVE
+            costs[move] = now[row, action] + later[row, orders[move, 0]] if is_possible else np.inf
+            least = min(least, costs[move])
+        for move in range(len(orders)):
+            cheapest[row, move] = costs[move] == least and least < np.inf
+
+
+@compiled
+def _find_choices(intents: Array, masks: Array, has_choice: Array) -> None:
+    for row in range(len(masks)):
+        seen, has_choice[row] = -1, False
+        for action in range(len(intents)):
+            if masks[row, action]:
+                if seen not in (-1, intents[action]):
+                    has_choice[row] = True
+                    break
+                seen = intents[action]

@@ -114,9 +114,7 @@ class GamePrompter:
 
     def applying(self, book: Rulebook, features: Array, masks: Array) -> Array:
         """Return [rows, rules] bool: those that fire. `prefer` counts only if it is a choice."""
-        fires = book.firing(features)
-        is_preference = np.array([rule.verb == "prefer" for rule in book.rules], bool)
-        return np.where(is_preference, rules_with_a_choice(book, fires, masks), fires)
+        return _applying(book, book.firing(features), masks)
 
     def permitted(self, features: Array, masks: Array) -> Array:
         """Return [rows, actions] bool: those that no hard rule forbids, even if not legal yet."""
@@ -130,17 +128,17 @@ class GamePrompter:
     def in_character(self, features: Array, masks: Array) -> Array:
         """Return [rows, moves] bool: the allowed moves that best keep soft rules, and then lore."""
         now, later = np.zeros((2, *masks.shape), np.float32)
-        for scale, book in ((_RULE_FIRST, self.rules), (1, self.lore)):
+        fires = self.rules.firing(features)
+        books = (_RULE_FIRST, self.rules, fires), (1, self.lore, self.lore.firing(features))
+        for scale, book, firing in books:
             weights = [scale * rule.weight * (not rule.is_hard) for rule in book.rules]
-            costs = self.applying(book, features, masks) * np.array(weights, np.float32)
-            now += costs @ book.breaks
-            later += (costs * [rule.verb == "avoid" for rule in book.rules]) @ book.breaks
-        allowed = self.allowed(features, masks)
-        costs = later[:, self.moves.first]
-        rows, moves = np.nonzero(allowed & now.any(1)[:, None])
-        costs[rows, moves] += now[rows, self.moves.actions(moves, masks[rows])]
-        least = costs.min(1, where=allowed, initial=np.inf, keepdims=True)
-        return np.asarray(allowed & (costs <= least))
+            costs = _applying(book, firing, masks) * np.array(weights, np.float32)
+            is_avoid = np.array([rule.verb == "avoid" for rule in book.rules], bool)
+            breaks = book.breaks.astype(np.float32)
+            now += costs @ breaks
+            later += (costs * is_avoid) @ breaks
+        later[~(self.rules.permitted(fires) | masks)] = np.inf
+        return self.moves.cheapest(masks, now, later)
 
     def lines(self) -> Iterator[str]:
         """Yield every line that a prompt can have, for a tokenizer's vocabulary."""
@@ -171,6 +169,11 @@ def tokenizer_phrases(prompter: GamePrompter) -> list[str]:
     """Return every phrase of the prompts and of the search planner's replies, for a vocabulary."""
     phrases = *prompter.lines(), *_thought_phrases(prompter), *_action_phrases(prompter.moves)
     return list(dict.fromkeys(phrases))
+
+
+def _applying(book: Rulebook, fires: Array, masks: Array) -> Array:
+    is_preference = np.array([rule.verb == "prefer" for rule in book.rules], bool)
+    return np.where(is_preference, rules_with_a_choice(book, fires, masks), fires)
 
 
 def _rounding_step(ends: tuple[float, float], declared: float | None) -> float:
