@@ -37,6 +37,7 @@ bench: setup .venv-peers/.installed  ## Speed, learning and memory, beside the p
 	$(BIN)/python -m benchmarks.large_data
 	$(BIN)/python -m benchmarks.qlora
 	$(BIN)/python -m benchmarks.simulator
+	$(BIN)/python -m benchmarks.game_ppo
 	$(BIN)/python -m benchmarks.runtime
 	$(BIN)/python -m benchmarks.serving
 
