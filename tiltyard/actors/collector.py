@@ -15,9 +15,10 @@ from pydantic import Field, model_validator
 from tiltyard.core import seeds
 from tiltyard.core.config import Section
 from tiltyard.core.errors import BadInput, Cancelled
-from tiltyard.core.payloads import Array, Broadcast, Envelope, Segment, Settings
+from tiltyard.core.payloads import Array, Broadcast, Envelope, PoolDraw, Segment, Settings, Tally
 from tiltyard.core.spaces.layouts import Packing
 from tiltyard.envs.batch import StepResult
+from tiltyard.envs.opponents import opponent_draws
 from tiltyard.envs.probe import Environment
 from tiltyard.policies.blueprint import Blueprint, write_weights
 
@@ -81,6 +82,7 @@ class Collector:
         self._version = -1
         self._pack = Packing(environment.spaces.observation).pack
         self._envs = environment.open(len(envs), envs[0])
+        self._draws = opponent_draws(getattr(self._envs, "envs", [self._envs.first]))
         # These are random, so that no column of a replacement seems to continue an earlier one.
         self._serials = np.random.default_rng().integers(2**62, size=self._envs.rows)
         self._episodes = _EpisodeTally(self._envs.rows)
@@ -97,13 +99,18 @@ class Collector:
             raise
 
     @torch.no_grad()
-    def collect(self, broadcast: Broadcast, settings: Settings) -> tuple[Envelope, Segment]:
+    def collect(
+        self, broadcast: Broadcast, settings: Settings, draw: PoolDraw | None = None
+    ) -> tuple[Envelope, Segment]:
         """Play one rollout with these weights, and return its envelope and its payload."""
         if self._envs.lesson_tracker and "lesson" in settings:
             lessons = draw_lessons(settings, self._envs.count, self._lesson_rng)
             self._envs.lesson_tracker.assign(lessons)
             if self._version < 0:  # The first episodes began before there was a lesson.
                 self._envs.reset(self._first_seed)
+        if draw:
+            for own in self._draws:
+                own.set_shares(draw.shares)
         if broadcast.version != self._version:
             write_weights(self._mode.network, broadcast.weights)
             self._version = broadcast.version
@@ -118,7 +125,8 @@ class Collector:
         envelope = Envelope(
             self._version, count, segment.size_bytes, settings, returns, lengths, seconds, infos
         )
-        return envelope, segment
+        results = Tally.merged(own.take_results() for own in self._draws)
+        return replace(envelope, results=results), segment
 
     def _play(self, settings: Settings) -> tuple[list[_Step], dict[str, float]]:
         steps, stepping, began = [], 0.0, time.perf_counter()

@@ -75,6 +75,11 @@ class Tally:
         """Return the sum of a name's values, and the number of them."""
         return self._sums.get(name, (0.0, 0))
 
+    def overall_mean(self) -> float | None:
+        """Return the mean of the values of all names together, or None if there are none."""
+        count = sum(count for _, count in self._sums.values())
+        return sum(total for total, _ in self._sums.values()) / count if count else None
+
     def means(self) -> dict[str, float | None]:
         """Return the mean of each name, or None for one that has had no value."""
         return {
@@ -92,7 +97,10 @@ class Broadcast:
 
 @dataclass(frozen=True)
 class PoolDraw:
-    """What a collector is told of the pool. Members go by the version of their weights."""
+    """What a collector is told of the pool.
+
+    Members go by the version of their weights, or by their number if the environment holds them.
+    """
 
     shares: Mapping[int, float]  # of all games. The rest are between the latest weights.
     settings: Mapping[int, Settings]  # with which each member explores

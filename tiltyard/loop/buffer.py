@@ -8,6 +8,7 @@ from tiltyard.actors.collector import CollectConfig
 from tiltyard.core.errors import ActorLost
 from tiltyard.core.payloads import Envelope, Settings
 from tiltyard.loop.backend import Actor, Backend, Future
+from tiltyard.loop.fixed_opponents import FixedOpponents
 from tiltyard.loop.pool import TrainingActors
 from tiltyard.loop.self_play import SelfPlay
 
@@ -32,9 +33,9 @@ class RolloutBuffer:
         backend: Backend,
         actors: TrainingActors,
         config: CollectConfig,
-        self_play: SelfPlay | None = None,
+        opponents: SelfPlay | FixedOpponents | None = None,
     ) -> None:
-        self._self_play = self_play
+        self._opponents = opponents
         self._backend = backend
         self._actors = actors
         self._config = config
@@ -60,7 +61,7 @@ class RolloutBuffer:
             if not queue.running and len(queue.arrived) + in_learner < batches:
                 more: list[object] = [steps] * collector.role.takes_steps
                 more += [feed(queue.last_steps)] if (feed := collector.role.feed) else []
-                more += self._self_play.arguments_for(collector) if self._self_play else []
+                more += self._opponents.arguments_for(collector) if self._opponents else []
                 queue.running = collector.call_for_pair("collect", weights, settings, *more)
 
     def _sync_queues(self, *, admit_new: bool) -> None:

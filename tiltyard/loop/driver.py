@@ -30,6 +30,7 @@ from tiltyard.loop.backend import POLL_SECONDS, Backend
 from tiltyard.loop.buffer import RolloutBuffer
 from tiltyard.loop.callbacks import Callbacks
 from tiltyard.loop.evaluations import EvaluationSchedule, PendingEvaluation
+from tiltyard.loop.fixed_opponents import FixedOpponents
 from tiltyard.loop.local import LocalBackend
 from tiltyard.loop.plan import Plan
 from tiltyard.loop.pool import FailureCounter, TrainingActors
@@ -115,11 +116,13 @@ class Driver:
         self._saved_at = stopwatch.seconds
         self._row_has_evaluation = False  # This is about the last row.
         self._updates = UpdateQueue(backend, actors)
-        self._self_play = None
+        self._opponents: SelfPlay | FixedOpponents | None = None
         if plan.self_play:
-            self._self_play = SelfPlay(plan.self_play, plan.state.get("pool"), backend)
-            self._self_play.add_if_due(self._updates.weights, self._updates.finished)
-        self._buffer = RolloutBuffer(backend, actors, self._config.collect, self._self_play)
+            self._opponents = SelfPlay(plan.self_play, plan.state.get("pool"), backend)
+            self._opponents.add_if_due(self._updates.weights, self._updates.finished)
+        elif plan.fixed_opponents:
+            self._opponents = FixedOpponents(plan.fixed_opponents, plan.state.get("pool"))
+        self._buffer = RolloutBuffer(backend, actors, self._config.collect, self._opponents)
         self._evaluations = EvaluationSchedule(actors, plan)
 
     @property
@@ -269,8 +272,8 @@ class Driver:
             row = make_row(command, envelopes, report, evaluation, seconds, lap)
             if epoch := self._plan.epoch:
                 row["train/epoch"] = epoch.passes(row["steps"])
-            if self._self_play:
-                pool = self._self_play.observe(envelopes, self._updates.weights, command)
+            if self._opponents:
+                pool = self._opponents.observe(envelopes, self._updates.weights, command)
                 row |= prefix_metrics("train", pool)
             self._recorder.append(row)
             self._recorder.add_samples([group for each in envelopes for group in each.samples])
@@ -364,8 +367,8 @@ class Driver:
                 "command": self._updates.newest.state,
             }
             state["evaluations"] = self._evaluations.state()
-            if self._self_play:
-                state["pool"] = self._self_play.pool.state()
+            if self._opponents:
+                state["pool"] = self._opponents.pool.state()
             weights = self._backend.get(self._updates.weights).weights
             path = self._recorder.save_last(self._counters, weights, state)
         if self._counters.updates:  # The first checkpoint holds nothing that was learned.

@@ -47,6 +47,7 @@ class Plan(ABC):
     events: tuple[tuple[str, str], ...] = ()  # Each is a kind and a message, to log then too.
     curriculum: Callable[[Mapping[str, Any]], Curriculum] | None = None  # It takes its state.
     self_play: SelfPlayConfig | None = None  # If given, collectors take a `PoolDraw` too.
+    fixed_opponents: int = 0  # If the environment has so many of its own, they take one as well.
     files: Mapping[str, str] = field(default_factory=dict)  # The run keeps these texts.
     samples_mb: float | None = None  # The run keeps so much of what its envelopes carry as text.
     is_local: bool = False

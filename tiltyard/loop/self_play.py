@@ -67,8 +67,6 @@ class SelfPlay:
         results = Tally.merged(envelope.results for envelope in envelopes)
         self.pool.record(results)
         self.add_if_due(weights, command)
-        totals = [results.total(name) for name in results.means()]
-        games = sum(count for _, count in totals)
-        score = sum(points for points, _ in totals) / games if games else None
-        rating = self.pool.rating if games else None
+        score = results.overall_mean()
+        rating = None if score is None else self.pool.rating
         return dict(zip(POOL_METRICS, (rating, score, len(self.pool.members)), strict=True))

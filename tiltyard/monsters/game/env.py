@@ -94,6 +94,7 @@ class GameEnvBase(BuiltIn):
         self.match = Match.owning(ReplayableGame(game) if saves else game, config)
         self.match.max_steps = min(self.match.max_steps, limit or self.match.max_steps)
         self.outline, self.metrics = self.match.observer.outline, self.match.metrics
+        self.opponent_draw = self.match.perturbations and self.match.perturbations.draw
         # Only the first side has a curriculum: in the first lesson, the others may be absent.
         is_fixed = kwargs.get("lesson") or self.match.side
         self.lessons = () if is_fixed else tuple(game.declaration.lessons)

@@ -14,14 +14,14 @@ import numpy as np
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array, Metrics
-from tiltyard.core.seeds import TRAINING_SEEDS
 from tiltyard.envs.batch import info_of_env
 from tiltyard.monsters.game.adherence import COMMITTED_COUNTS, LoreAdherence, LoreJudge
 from tiltyard.monsters.game.declaration import Declaration
-from tiltyard.monsters.game.exploits import NO_EXPLOIT, ExploitFile, ExploitOpponents
+from tiltyard.monsters.game.exploits import ExploitFile, ExploitOpponents
 from tiltyard.monsters.game.interface import Game, GameCrashed, GameLeft
 from tiltyard.monsters.game.observations import REMEMBERED, GameObservation, Observer
 from tiltyard.monsters.game.outline import ActionTree
+from tiltyard.monsters.game.perturbations import Perturbations
 from tiltyard.monsters.game.scenarios import ScenarioFile, SettingsSampler
 from tiltyard.monsters.game.source import CheckedGame
 from tiltyard.monsters.rules.file import RuleFile
@@ -29,7 +29,6 @@ from tiltyard.monsters.rules.rulebook import RuleJudgement
 
 WIN_REWARD = 1.0
 SAVE_FORMAT = 1
-_NOISY = 0.5  # Only this share of fights is noisy, so that clean ones are trained on too.
 _COUNTS = ("steps", "violations", "occasions", "lapses")
 
 
@@ -100,10 +99,12 @@ class Match:
         self._rows = np.arange(count)
         self._seeds = np.zeros(count, np.int64)
         self._is_over = np.zeros(count, bool)
-        self._perturbations = None
+        self.perturbations = None
         if (file := config.exploits) or config.noise:
             opponents = ExploitOpponents.from_file(file, declaration, side, count) if file else None
-            self._perturbations = _Perturbations(observer, opponents, config)
+            self.perturbations = Perturbations(
+                observer, opponents, config.exploit_share, config.noise
+            )
 
     @classmethod
     def owning(cls, game: CheckedGame, config: MatchConfig) -> Self:
@@ -126,8 +127,8 @@ class Match:
         self._is_over[rows] = False
         if self.lore:
             self.lore.begin(rows)
-        if self._perturbations:
-            self._perturbations.begin(rows, self._seeds[rows])
+        if self.perturbations:
+            self.perturbations.begin(rows, self._seeds[rows])
 
     def _reset_all(self, settings: Sequence[Mapping[str, float]] = ()) -> None:
         while True:  # A game that keeps crashing raises another error.
@@ -151,8 +152,8 @@ class Match:
         legal[self._is_over] = True  # A game need not give a mask for a fight that has ended.
         self.raw_state = self.game.state(self.side), legal
         self.observation = self.observer.observe(*self.raw_state)
-        if self._perturbations:
-            self._perturbations.add_noise(self.observation.features)
+        if self.perturbations:
+            self.perturbations.add_noise(self.observation.features)
         if not legal[self.observation.rules_conflict].any(1).all():
             raise BadInput("The game allows no action in a fight that is going on.")
 
@@ -196,8 +197,8 @@ class Match:
         allowed[refused] = seen.masks[refused].argmax(1)
         actions = np.full((len(playing), sides), Game.SCRIPT, np.int32)
         actions[:, self.side] = Game.SCRIPT if self._scripted else allowed
-        if self._perturbations:
-            self._perturbations.play_exploits(self.game, playing, actions)
+        if self.perturbations:
+            self.perturbations.play_exploits(self.game, playing, actions)
         actions[~playing] = Game.WAIT
         taken, rewards = self.game.step(actions)
         if self._scripted:
@@ -216,6 +217,8 @@ class Match:
         truncated = playing & ~terminated & (self.statistics.steps >= self.max_steps)
         ended = terminated | truncated
         self._is_over |= ended
+        if self.perturbations and ended.any():
+            self.perturbations.record(ended, won, (outcome >= 0) & ~won)
         earned = rewards[:, self.side] + WIN_REWARD * won - judgement.penalties
         info = self.info(won) if ended.any() else {}
         rewards = np.where(playing, earned, 0)
@@ -337,52 +340,6 @@ class _FightStatistics:
         }
         info = {key: values for key, (values, _) in columns.items()}
         return info | {f"_{key}": is_present for key, (_, is_present) in columns.items()}
-
-
-class _Perturbations:
-    """Mixes exploits and observation noise into training fights, and never into evaluation."""
-
-    def __init__(
-        self, observer: Observer, opponents: ExploitOpponents | None, config: MatchConfig
-    ) -> None:
-        share, noise = config.exploit_share, config.noise
-        for name, value in (("exploit_share", share), ("noise", noise)):
-            if not (isinstance(value, int | float) and 0 <= value <= 1):
-                raise BadInput(f"env.kwargs.{name} should be a number from 0 to 1.")
-        self._opponents, self._share, self._outline = opponents, share, observer.outline
-        self._from_game = slice(0, observer.abstraction.past.start)
-        self._low, self._high = observer.abstraction.ranges[:, self._from_game]
-        self._spread = noise * (self._high - self._low)
-        self._spread[: self._outline.entities.stop : self._outline.entity_width] = 0
-        self._is_noisy = np.zeros(len(observer.clocks.memory), bool)
-        self._rng = np.random.default_rng(0)
-
-    def begin(self, rows: Array, seeds: Array) -> None:
-        """Draw, from each new fight's seed, whether it is noisy and which exploit it meets."""
-        if not len(rows):
-            return
-        self._rng = np.random.default_rng(seeds)
-        draws = np.array([np.random.default_rng(seed).random(3) for seed in seeds.tolist()]).T
-        is_training = seeds < TRAINING_SEEDS
-        self._is_noisy[rows] = is_training & (draws[0] < _NOISY) & self._spread.any()
-        if self._opponents:
-            is_exploited = is_training & (draws[1] < self._share)
-            picks = (draws[2] * len(self._opponents)).astype(int)
-            self._opponents.assigned[rows] = np.where(is_exploited, picks, NO_EXPLOIT)
-            self._opponents.observer.clocks.forget(rows)
-
-    def add_noise(self, features: Array) -> None:
-        """Add noise after the rules have seen the features, so that noise breaks no hard rule."""
-        clean = features[self._is_noisy, self._from_game]
-        noisy = clean + self._spread * self._rng.standard_normal(clean.shape, np.float32)
-        noisy = noisy.clip(self._low, self._high)
-        slots, width = self._outline.entities, self._outline.entity_width
-        noisy[:, slots] *= clean[:, slots][:, ::width].repeat(width, 1)  # Empty slots stay empty.
-        features[self._is_noisy, self._from_game] = noisy
-
-    def play_exploits(self, game: Game, playing: Array, actions: Array) -> None:
-        if self._opponents:
-            actions[:, self._opponents.side] = self._opponents.act(game, playing)
 
 
 def _warn_of_restart(crash: GameCrashed) -> None:

@@ -26,6 +26,7 @@ from tiltyard.core.payloads import (
     Broadcast,
     Envelope,
     Metrics,
+    PoolDraw,
     Segment,
     Settings,
     named_part,
@@ -136,8 +137,10 @@ class LagrangianPPO(TreePPO):
 class LoreCollector(Collector):
     """A collector that adds the columns `occasions` and `in_character`, for the whole rollout."""
 
-    def collect(self, broadcast: Broadcast, settings: Settings) -> tuple[Envelope, Segment]:
-        envelope, segment = super().collect(broadcast, settings)
+    def collect(
+        self, broadcast: Broadcast, settings: Settings, draw: PoolDraw | None = None
+    ) -> tuple[Envelope, Segment]:
+        envelope, segment = super().collect(broadcast, settings, draw)
         assert segment.masks is not None
         judge: LoreJudge = self._envs.first.unwrapped.match.lore.judge
         features, masks = segment.observations[:-1], segment.masks[:-1]

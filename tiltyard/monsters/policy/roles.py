@@ -17,7 +17,16 @@ from tiltyard.actors.collector import Collector
 from tiltyard.actors.evaluator import Evaluation, Evaluator
 from tiltyard.actors.text import TextEvalConfig, TextEvaluation
 from tiltyard.core import seeds
-from tiltyard.core.payloads import Array, Broadcast, Envelope, Segment, Settings, Tally, Weights
+from tiltyard.core.payloads import (
+    Array,
+    Broadcast,
+    Envelope,
+    PoolDraw,
+    Segment,
+    Settings,
+    Tally,
+    Weights,
+)
 from tiltyard.monsters.policy.game_task import GameTask
 from tiltyard.monsters.policy.moves import NO_MOVE
 from tiltyard.monsters.policy.verifier import check_replies
@@ -122,8 +131,10 @@ class DistilCollector(Collector):
         super().__init__(*args, cancelled=cancelled)  # type: ignore[misc]
         self._held, self._last = np.full(self._envs.rows, NO_MOVE), np.zeros(self._envs.rows, int)
 
-    def collect(self, broadcast: Broadcast, settings: Settings) -> tuple[Envelope, Segment]:
-        envelope, segment = super().collect(broadcast, settings)
+    def collect(
+        self, broadcast: Broadcast, settings: Settings, draw: PoolDraw | None = None
+    ) -> tuple[Envelope, Segment]:
+        envelope, segment = super().collect(broadcast, settings, draw)
         assert segment.masks is not None
         began = time.perf_counter()
         features, masks = segment.observations[:-1], segment.masks[:-1]

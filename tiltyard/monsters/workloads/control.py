@@ -10,6 +10,7 @@ from tiltyard.actors.evaluator import Evaluation
 from tiltyard.core.errors import count_noun
 from tiltyard.envs.probe import Environment
 from tiltyard.envs.source import EnvSource, find_source
+from tiltyard.loop.fixed_opponents import FIXED_POOL_METRICS
 from tiltyard.monsters.bundles.exporting import export_bundle, has_game_network
 from tiltyard.monsters.bundles.game_setup import Origin
 from tiltyard.monsters.game.env import game_class, with_rules
@@ -36,8 +37,11 @@ class GameWorkload(ControlWorkload[GameRun]):
         source = plan.environment.source
         rules, files = source.kwargs.get("rules"), game_class(source).files_to_keep(source.kwargs)
         assert isinstance(plan.config, GameRun)
+        exploits = source.kwargs.get("exploits")
         return replace(
             plan,
+            fixed_opponents=len(exploits.listed) if exploits else 0,
+            training_names=[*plan.training_names, *(FIXED_POOL_METRICS if exploits else ())],
             config=plan.config.with_digests(files, rules),
             notes=(*plan.notes, *(_warn_of_rules(rules, plan) if rules else ())),
             events=rules_events(rules),
