@@ -1,5 +1,7 @@
 """The commands `studio`, `explain`, `redteam` and `harden`."""
 
+import os
+import re
 import sys
 from collections.abc import Iterator
 from functools import partial
@@ -16,7 +18,9 @@ from tiltyard.cli.conventions import (
     reserve_stdout,
     show,
 )
+from tiltyard.core.errors import BadInput
 
+_WAYS = ("script", "tactic", "exploiter")
 _MonsterArgument = Annotated[
     str, typer.Argument(metavar="BUNDLE_OR_RUN", help="A monster's bundle or run.")
 ]
@@ -77,25 +81,105 @@ def redteam(
 def harden(
     source: _MonsterArgument,
     exploits: Annotated[
-        str, typer.Argument(metavar="EXPLOITS", help="The red team's folder, or a file.")
-    ],
+        str | None,
+        typer.Argument(
+            metavar="[EXPLOITS]", help="The red team's folder, or a file. --rounds needs none."
+        ),
+    ] = None,
     overrides: OverridesArgument = None,
+    rounds: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", min=1, help="Hunt and train in turn, until a hunt passes or N times."
+        ),
+    ] = None,
+    threshold: Annotated[
+        float | None,
+        typer.Option(metavar="SHARE", help="A hunt fails if an exploit wins more. [default: 0.5]"),
+    ] = None,
+    max_loss: Annotated[
+        float | None,
+        typer.Option(
+            metavar="SHARE", help="Set aside a round that loses more ordinary wins. [default: 0.03]"
+        ),
+    ] = None,
     out: Annotated[
         str | None, typer.Option(metavar="RUN", help="[default: runs/SPECIES-hardened]")
     ] = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on with the league in --out.")
+    ] = False,
     local: LocalOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Train a monster further against exploits, and compare it with before."""
-    with reserve_stdout(as_json):
-        from tiltyard.monsters.redteam import commands as hardening
+    if exploits and re.match(r"[\w.]+=", exploits) and not os.path.exists(exploits):  # noqa: PTH110
+        exploits, overrides = None, [exploits, *(overrides or ())]
+    if rounds is None:
+        if resume or threshold is not None or max_loss is not None:
+            raise BadInput("--resume, --threshold and --max-loss are for a league: give --rounds.")
+        if exploits is None:
+            raise BadInput("Give the red team's folder, or --rounds N to hunt and train in turn.")
+        with reserve_stdout(as_json):
+            from tiltyard.monsters.redteam import commands as hardening
 
-        result = hardening.harden(source, exploits, overrides, out=out, local=local)
+            result = hardening.harden(source, exploits, overrides, out=out, local=local)
+        show(result, as_json, _before_and_after(result))
+        return
+    with reserve_stdout(as_json):
+        from tiltyard.monsters.redteam.league import run_league
+
+        result = run_league(
+            source,
+            exploits,
+            overrides,
+            rounds=rounds,
+            threshold=threshold,
+            max_loss=max_loss,
+            out=out,
+            local=local,
+            resume=resume,
+            log=partial(print, file=sys.stderr),
+        )
+    show(result, as_json, _league(result))
+    raise typer.Exit(not result["passed"])
+
+
+def _before_and_after(result: Fields) -> list[str]:
     rates = {f"players win by {item['id']}": item for item in result["exploits"]}
     rates["it wins ordinary fights"] = result["monster_wins"]
     rows = [(name, f"{rate['before']:.1%}", f"{rate['after']:.1%}") for name, rate in rates.items()]
-    heading = f"Over {result['fights']:,} new fights", "before", "after"
-    show(result, as_json, ["", *format_table([heading, *rows], "<>>")])
+    heading = "On new fights" if "rounds" in result else f"Over {result['fights']:,} new fights"
+    return ["", *format_table([(heading, "before", "after"), *rows], "<>>")]
+
+
+def _league(result: Fields) -> Iterator[str]:
+    rounds = result["rounds"]
+    columns = {
+        "ordinary wins": [item["monster_wins"] for item in rounds],
+        "lore": [item["lore_adherence"] for item in rounds],
+        **{way: [item["win_rates"].get(way) for item in rounds] for way in _WAYS},
+    }
+    shown = {name: cells for name, cells in columns.items() if set(cells) != {None}}
+    rows = [("round", "pool", *shown, "verdict")]
+    for number, item in enumerate(rounds):
+        rates = (
+            "" if cells[number] is None else f"{cells[number]:.1%}" for cells in shown.values()
+        )
+        verdict = f"fails: {', '.join(item['failures'])}" if item["failures"] else "passes"
+        rows.append(
+            (str(number), str(item["pool"]), *rates, "set aside" if item["set_aside"] else verdict)
+        )
+    yield from _before_and_after(result)
+    yield ""
+    yield from format_table(rows, ">" * (2 + len(shown)))
+    yield ""
+    for item in (item for item in rounds if item["set_aside"]):
+        yield f"Round {item['round']} was set aside. {item['set_aside']}"
+    yield result["reason"]
+    which = f"of round {result['round']}" if result["round"] else "as it was given"
+    verdict = "It passes." if result["passed"] else "It fails."
+    yield f"{result['path']} holds the monster {which}. {verdict}"
 
 
 def _explanation(result: Fields) -> Iterator[str]:

@@ -130,7 +130,9 @@ def _launch(
         recipe = data_copies.enter_context(settled_data(recipe, folder))
     if folder.stage_names():
         require_approval(folder, recipe.overrides)
-        recipe = Recipe.from_origin(folder.read_origin()).resumed_with(recipe)
+        if not (stored := Recipe.from_origin(folder.read_origin())).stage_names():
+            raise BadInput(f"{folder.location} is a league, which only `tiltyard harden` resumes.")
+        recipe = stored.resumed_with(recipe)
     if not recipe.stage_names():
         return launch(recipe, folder, console, Site(local=local, callbacks=callbacks))
     if folder.has_begun() and not folder.stage_names():

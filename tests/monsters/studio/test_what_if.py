@@ -16,7 +16,7 @@ from tiltyard.monsters.bundles.game_setup import FightSpec
 from tiltyard.monsters.game.exploits import ExploitFile
 from tiltyard.monsters.playtest.recordings import RecordingFile, StateEdit
 from tiltyard.monsters.playtest.simulation import Simulation, load_monster
-from tiltyard.monsters.redteam.tactics import play_exploits
+from tiltyard.monsters.redteam.playing import play_exploits
 from tiltyard.monsters.studio.explanation import explain_state
 from tiltyard.monsters.studio.fights import ReplayedFight
 from tiltyard.monsters.studio.reference import ReferenceData

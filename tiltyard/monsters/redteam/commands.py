@@ -9,11 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from tiltyard.core.errors import BadInput
-from tiltyard.core.text_files import MAX_BYTES
-from tiltyard.monsters.bundles.game_setup import GameSetup
+from tiltyard.monsters.bundles.game_setup import Origin
 from tiltyard.monsters.game.exploits import (
     FILE,
-    MOST_EXPLOITS,
     ExploitFile,
     ExploitOpponents,
     exploits_to_yaml,
@@ -21,8 +19,9 @@ from tiltyard.monsters.game.exploits import (
 )
 from tiltyard.monsters.playtest.simulation import LoadedMonster, load_monster
 from tiltyard.monsters.redteam.config import RedTeamConfig
+from tiltyard.monsters.redteam.playing import play_exploits
+from tiltyard.monsters.redteam.pool import as_many_as_fit, earlier_exploits
 from tiltyard.monsters.redteam.search import RedTeam, Weakness
-from tiltyard.monsters.redteam.tactics import play_exploits
 from tiltyard.runs import approvals
 from tiltyard.runs.approval_gate import approved_config, refusal_source
 from tiltyard.runs.approvals import programs_in
@@ -42,48 +41,72 @@ def red_team(
     source: str, overrides: Overrides, threshold: float, out: str | None, log: Callable[[str], None]
 ) -> dict[str, Any]:
     """Write a monster's weaknesses to a folder, and return the report. `passed` is its verdict."""
-    config, keys = _read_keys(overrides)
+    config, keys = read_keys(overrides)
     for key in (key for key in keys if not key.startswith("env.kwargs.")):
         raise BadInput(f"Only redteam.* and env.kwargs.* can be given here, not {key}.")
-    if not 0 <= threshold <= 1:
-        raise BadInput("--threshold is the players' share of wins, from 0 to 1.")
+    check_threshold(threshold)
     loaded = load_monster(source, keys)
     location = require_empty(out or RunFolder.unused(f"{loaded.stem}-redteam").path)
     if isinstance(location, Path) and not next(filter(Path.exists, location.parents)).is_dir():
         raise BadInput(f"--out {out} would lie below a file.")
     with staged_folder(location) as folder:
         team = RedTeam(loaded, config, threshold)
-        weaknesses = _by_unique_name(team.find_weaknesses(log))
-        monster = os.path.relpath(source, location) if isinstance(location, Path) else None
-        for name, weakness in weaknesses.items():
-            replay = weakness.replay.with_info(note=weakness.what, monster=monster)
-            (folder / f"{name}.jsonl").write_text(replay.to_jsonl())
-        kept = [w.exploit.model_copy(update={"id": n}) for n, w in weaknesses.items() if w.exploit]
-        if kept and team.players:
-            (folder / FILE).write_text(exploits_to_yaml(team.players.side, kept), "utf-8")
-        report = {
-            "format": _FORMAT,
-            "species": loaded.species,
-            "bundle": loaded.monster.id or None,
-            "path": str(location),
-            "keys": keys,
-            "fights": config.fights,
-            "threshold": threshold,
-            "win_rates": team.win_rates,
-            "exploits": [_report_entry(name, w, location) for name, w in weaknesses.items()],
-            "passed": not any(w.fails for w in weaknesses.values()),
-        }
-        approvals.remember(programs_in(keys))  # `harden` will take them from the report.
-        (folder / _REPORT).write_text(to_json(report, indent=1))
+        return write_findings(team, source, keys, folder, location, log)
+
+
+def write_findings(
+    team: RedTeam,
+    source: str,
+    keys: Keys,
+    folder: Path,
+    location: Path | str,
+    log: Callable[[str], None],
+) -> dict[str, Any]:
+    """Let the team search, fill the `folder` that will become `location`, and return the report."""
+    weaknesses = _by_unique_name(team.find_weaknesses(log))
+    monster = os.path.relpath(source, location) if isinstance(location, Path) else None
+    for name, weakness in weaknesses.items():
+        replay = weakness.replay.with_info(note=weakness.what, monster=monster)
+        (folder / f"{name}.jsonl").write_text(replay.to_jsonl())
+    kept = [w.exploit.model_copy(update={"id": n}) for n, w in weaknesses.items() if w.exploit]
+    if kept and team.players:
+        (folder / FILE).write_text(exploits_to_yaml(team.players.side, kept), "utf-8")
+    report = {
+        "format": _FORMAT,
+        "species": team.loaded.species,
+        "bundle": team.loaded.monster.id or None,
+        "path": str(location),
+        "keys": keys,
+        "fights": team.config.fights,
+        "threshold": team.threshold,
+        "win_rates": team.win_rates,
+        "exploits": [_report_entry(name, w, location) for name, w in weaknesses.items()],
+        "passed": not any(w.fails for w in weaknesses.values()),
+    }
+    approvals.remember(programs_in(keys))  # `harden` will take them from the report.
+    (folder / _REPORT).write_text(to_json(report, indent=1))
     return report
+
+
+def read_report(folder: Path) -> dict[str, Any]:
+    """Return the report in a red team's folder."""
+    return read_versioned(folder / _REPORT, _FORMAT)
+
+
+def check_threshold(threshold: float) -> None:
+    """Refuse a threshold that is no share."""
+    if not 0 <= threshold <= 1:
+        raise BadInput("--threshold is the players' share of wins, from 0 to 1.")
 
 
 def harden(
     source: str, exploits_path: str, overrides: Overrides, *, out: str | None, local: bool
 ) -> dict[str, Any]:
     """Train a monster against exploits, and return win rates before and after on unseen fights."""
-    file, found_with = _read_exploits(exploits_path)
-    config, user_keys = _read_keys(overrides)
+    file, found_with = read_hunt(exploits_path)
+    if not file:
+        raise BadInput(f"{exploits_path} has no tactic or exploiter to train against.")
+    config, user_keys = read_keys(overrides)
     keys = found_with | user_keys
     game_keys = {key: value for key, value in keys.items() if key.startswith("env.kwargs.")}
     old = load_monster(source, game_keys)
@@ -104,15 +127,20 @@ def harden(
             warnings.warn(f"{exploit.id} wins no fight against this monster.", stacklevel=1)
     with tempfile.TemporaryDirectory() as scratch:
         merged = Path(scratch, FILE)
-        merged.write_text(_merge_earlier_exploits(file, side, origin.setup), "utf-8")
-        against = {"env.kwargs.exploits": merged, "targets": origin.saved.config["targets"]}
-        keys = origin.fine_tuning_keys() | read_overrides(against) | keys
-        train("harden", keys, out=run, local=local)
+        listed = [*file.listed, *earlier_exploits(origin.setup, side)]
+        merged.write_text(exploits_to_yaml(side, as_many_as_fit(listed)), "utf-8")
+        against = read_overrides({"env.kwargs.exploits": merged})
+        train("harden", hardening_keys(origin) | against | keys, out=run, local=local)
 
     rates = before, win_rates(load_monster(run))
     wins, *others = ({"before": float(a), "after": float(b)} for a, b in zip(*rates, strict=True))
-    listed = [{"id": exploit.id, **rate} for exploit, rate in zip(file.listed, others, strict=True)]
-    return {"path": str(run), "fights": config.fights, "monster_wins": wins, "exploits": listed}
+    named = [{"id": exploit.id, **rate} for exploit, rate in zip(file.listed, others, strict=True)]
+    return {"path": str(run), "fights": config.fights, "monster_wins": wins, "exploits": named}
+
+
+def hardening_keys(origin: Origin) -> Keys:
+    """Return the keys with which the recipe `harden` goes on from a monster's weights."""
+    return origin.fine_tuning_keys() | read_overrides({"targets": origin.saved.config["targets"]})
 
 
 def _report_entry(name: str, weakness: Weakness, location: Path | str) -> dict[str, Any]:
@@ -121,7 +149,7 @@ def _report_entry(name: str, weakness: Weakness, location: Path | str) -> dict[s
     return {"id": name, **fields, "replay": replay, "ticks": len(weakness.replay.ticks)}
 
 
-def _read_keys(overrides: Overrides) -> tuple[RedTeamConfig, Keys]:
+def read_keys(overrides: Overrides) -> tuple[RedTeamConfig, Keys]:
     """Return the red team's config, and the keys that are not its own."""
     keys = read_overrides(overrides)
     section = {key: keys.pop(key) for key in list(keys) if key.startswith("redteam.")}
@@ -138,29 +166,14 @@ def _by_unique_name(weaknesses: Iterable[Weakness]) -> dict[str, Weakness]:
     return named
 
 
-def _read_exploits(location: str) -> tuple[ExploitFile, Keys]:
-    """Return the exploits, and the keys that they were found with."""
+def read_hunt(location: str) -> tuple[ExploitFile | None, Keys]:
+    """Return the exploits of a file or a red team's folder, and the keys they were found with."""
     path = local_folder(location.removesuffix(f"/{FILE}") if "://" in location else location)
-    if (path / _REPORT).exists() and not (path / FILE).exists():
-        raise BadInput(f"{location} has no tactic or exploiter to train against.")
     report = (path if path.is_dir() else path.parent) / _REPORT
     keys = (read_versioned(report, _FORMAT).get("keys") if report.is_file() else None) or {}
     if not (isinstance(keys, dict) and all(key.startswith("env.kwargs.") for key in keys)):
         raise BadInput(f"{report} is damaged: its keys should all be env.kwargs.*.")
     with refusal_source(location.removesuffix(f"/{FILE}") if "://" in location else report.parent):
         approved_config(keys, RunFolder(report.parent))
-    return ExploitFile.read(path), read_overrides(keys)
-
-
-def _merge_earlier_exploits(file: ExploitFile, side: str, setup: GameSetup) -> str:
-    """Add as many of the monster's earlier exploits as fit, or it would forget them."""
-    text = file.text
-    listed = list(file.listed)
-    earlier = setup.match_config.exploits
-    if earlier and opposing_side(setup.declaration, setup.side_name, earlier.side) == side:
-        for exploit in (old for old in earlier.listed if old not in listed):
-            longer = exploits_to_yaml(side, [*listed, exploit])
-            if len(listed) < MOST_EXPLOITS and len(longer.encode()) <= MAX_BYTES:
-                text = longer
-                listed.append(exploit)
-    return text
+    has_none = (path / _REPORT).exists() and not (path / FILE).exists()
+    return None if has_none else ExploitFile.read(path), read_overrides(keys)

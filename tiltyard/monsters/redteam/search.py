@@ -1,52 +1,45 @@
 """The red team's four methods: odd fights, the game's script, tactics and an exploiter.
 
-Odd fights fuzz the monster, and check the invariants that must hold in any state. An exploiter is
-a network that PPO teaches to beat the frozen monster.
+Odd fights fuzz the monster, and check the invariants that must hold in any state.
 """
 
-import io
 import math
-import tempfile
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import redirect_stderr
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from tiltyard.core.errors import count_noun
 from tiltyard.core.payloads import Array
-from tiltyard.core.references import reference_to
-from tiltyard.core.text_files import to_yaml
-from tiltyard.monsters.bundles.description import describe_network, plain_weights
 from tiltyard.monsters.bundles.game_setup import FightSpec
 from tiltyard.monsters.game import contract
-from tiltyard.monsters.game.exploits import Exploit, ExploitNetwork, opposing_side
-from tiltyard.monsters.game.interface import Game
+from tiltyard.monsters.game.exploits import Exploit, opposing_side
 from tiltyard.monsters.game.match import WIN_REWARD
-from tiltyard.monsters.game.source import CheckedGame
 from tiltyard.monsters.playtest.recordings import Recording
-from tiltyard.monsters.playtest.simulation import FREE, LoadedMonster, Simulation, decide, observe
-from tiltyard.monsters.redteam import tactics
+from tiltyard.monsters.playtest.simulation import FREE, LoadedMonster, Simulation
 from tiltyard.monsters.redteam.config import RedTeamConfig
-from tiltyard.monsters.redteam.tactics import ExploitResults, TacticSearch
+from tiltyard.monsters.redteam.evolution import MOST_CLAUSES
+from tiltyard.monsters.redteam.exploiter import train_exploiter
+from tiltyard.monsters.redteam.playing import OUT_OF_REACH, OUTPLAYED, STUN_LOCK, ExploitResults
+from tiltyard.monsters.redteam.tactics import TacticSearch
 from tiltyard.monsters.runtime.monster import Cause
-from tiltyard.training.stored import open_run
-from tiltyard.training.train import train
-from tiltyard.workloads.control.agent import load_eval_mode
 
 _ILLEGAL, _NOT_FINITE, _STUCK, _LOOP = "no legal action", "not finite", "stuck", "endless loop"
 _FARMED = "farmed reward"
 _DESCRIPTIONS = {
-    tactics.STUN_LOCK: "The monster is kept from acting.",
-    tactics.OUT_OF_REACH: "The monster can act, and does next to no harm.",
-    tactics.OUTPLAYED: "The monster fights, and loses.",
+    STUN_LOCK: "The monster is kept from acting.",
+    OUT_OF_REACH: "The monster can act, and does next to no harm.",
+    OUTPLAYED: "The monster fights, and loses.",
     _ILLEGAL: "The game and the hard rules left the monster no action.",
     _NOT_FINITE: "A feature, a reward or the network's output was NaN or infinite.",
     _STUCK: "The monster stood still until time ran out, with somebody in sight.",
     _LOOP: "The monster repeated itself and gained nothing until time ran out.",
 }
+GAME_FLAWS = (STUN_LOCK, _FARMED, _ILLEGAL, _NOT_FINITE)  # No training mends these.
+_SCREENING_FIGHTS = 32  # Each known exploit plays so many, to find the strongest.
+_RECHECKED, _PARENTS = 4, 8  # So many of those play the held-out fights, and so many breed.
 _EXTREME_CHANCE = 0.3  # This is the chance that a setting is put at an end of its range.
 _STALL_SECONDS = 10
 
@@ -71,10 +64,21 @@ class Weakness:
 
 
 class RedTeam:
-    """Tries every method against one monster. `win_rates` has the best that each method reached."""
+    """Tries every method against one monster. `win_rates` has the best that each method reached.
 
-    def __init__(self, loaded: LoadedMonster, config: RedTeamConfig, threshold: float) -> None:
-        self._loaded, self._config, self._threshold = loaded, config, threshold
+    It also tries the `known` exploits, and tactics that it breeds from them. Once it has searched,
+    `known` is in the order of their wins against this monster.
+    """
+
+    def __init__(
+        self,
+        loaded: LoadedMonster,
+        config: RedTeamConfig,
+        threshold: float,
+        known: Sequence[Exploit] = (),
+    ) -> None:
+        self.loaded, self.config, self.threshold = loaded, config, threshold
+        self.known = list(known)
         setup, purpose = loaded.setup, "The red team needs to replay fights from their seeds"
         contract.require(setup.source, setup.match_config, contract.REPLAY_CHECKS, purpose)
         self.players = None
@@ -85,26 +89,31 @@ class RedTeam:
 
     def find_weaknesses(self, log: Callable[[str], None]) -> Iterator[Weakness]:
         """Yield each weakness as it is found. `log` is told which method is running."""
-        config, players = self._config, self.players
+        config, players = self.config, self.players
         log(f"Playing {config.fights:,} odd fights.")
         yield from self._broken_invariants()
         log("Searching for rewards that can be farmed.")
-        yield from self._reward_farming(TacticSearch(self._loaded, self._loaded.side_name, config))
+        yield from self._reward_farming(TacticSearch(self.loaded, self.loaded.side_name, config))
         if not players:
             return
         yield from self._reward_farming(players)
-        yield from self._check_win_rate(players, "script", None)
+        yield from self._check_win_rate(players, "script", None, players.usual)
         log(f"Searching the tactics of the side {players.side}.")
-        yield from self._winning_tactics(players)
+        tactics, exploiters = players.search(config.rounds, _fitness_to_win(players)), []
         if config.steps:
             log(f"Training an exploiter for {config.steps:,} steps.")
-            exploiter = _train_exploiter(self._loaded, config, players)
-            yield from self._check_win_rate(players, "exploiter", exploiter)
+            exploiters.append(train_exploiter(self.loaded, config, players))
+        if self.known:  # They come last, so that the search above is the same as without them.
+            log(f"Trying {count_noun(len(self.known), 'known exploit')}, and their like.")
+            for exploit in self._revisit_known(players):
+                (exploiters if exploit.network else tactics).append(exploit)
+        yield from self._best_for_each_flaw(players, "tactic", tactics)
+        yield from self._best_for_each_flaw(players, "exploiter", exploiters)
 
     def _broken_invariants(self) -> Iterator[Weakness]:
-        count = self._config.fights
-        seeds = self._config.held_out("odd fights")
-        for flaw, cases in _fuzz_invariants(self._loaded, seeds).items():
+        count = self.config.fights
+        seeds = self.config.held_out("odd fights")
+        for flaw, cases in _fuzz_invariants(self.loaded, seeds).items():
             lost = sum(case.fight.outcome == "lost" for case in cases) / len(cases)
             what = f"{_DESCRIPTIONS[flaw]} That happened in {len(cases)} of {count} odd fights."
             if idle := sum(case.is_mutual for case in cases):
@@ -112,7 +121,7 @@ class RedTeam:
             share = (len(cases) - idle) / count
             why = "That must never happen."
             if flaw in (_STUCK, _LOOP):
-                most = self._config.stalls
+                most = self.config.stalls
                 why = f"That is over redteam.stalls={most:g}." if share > most else ""
             clearest = min(cases, key=lambda case: (case.is_mutual, len(case.fight.ticks))).fight
             replay = clearest.with_info(forced=True)
@@ -129,7 +138,7 @@ class RedTeam:
         def shows_flaw(replayed: Simulation) -> Array:
             return np.asarray((replayed.winners != side) & (replayed.returns[:, side] > wins))
 
-        best = search.search(math.ceil(self._config.rounds / 6), fitness_of)
+        best = search.search(math.ceil(self.config.rounds / 6), fitness_of)
         for exploits in ([], best):  # The side's usual play may do so already.
             results = search.evaluate(exploits) if exploits else usual
             earned = results.returns_without_wins
@@ -142,27 +151,36 @@ class RedTeam:
                 yield Weakness("tactic", _FARMED, what, rate, "Winning has to pay best.", replay)
                 return
 
-    def _winning_tactics(self, players: TacticSearch) -> Iterator[Weakness]:
-        def fitness_of(results: ExploitResults) -> tuple[Array, list[str]]:
-            shaping = np.tanh(results.returns.mean(1) / (1 + np.abs(players.usual.returns).mean()))
-            return results.won.mean(1) + shaping, results.flaws(players.usual)
+    def _revisit_known(self, players: TacticSearch) -> list[Exploit]:
+        """Return the strongest known exploits, and the best tactics that evolve from the known."""
+        rates = players.try_out(self.known, _SCREENING_FIGHTS).won.mean(1)
+        self.known = [self.known[i] for i in np.argsort(-rates, kind="stable")]
+        parents = [each.tactic for each in self.known if 0 < len(each.tactic) <= MOST_CLAUSES]
+        rounds = math.ceil(self.config.rounds / 2) if parents else 0
+        bred = players.search(rounds, _fitness_to_win(players), parents[:_PARENTS])
+        return [*self.known[:_RECHECKED], *bred]
 
-        best = players.search(self._config.rounds, fitness_of)
-        flaws = [w for exploit in best for w in self._check_win_rate(players, "tactic", exploit)]
-        yield from {w.flaw: w for w in sorted(flaws, key=lambda w: w.win_rate)}.values()
+    def _best_for_each_flaw(
+        self, players: TacticSearch, way: str, exploits: Sequence[Exploit]
+    ) -> Iterator[Weakness]:
+        if not exploits:
+            return
+        results = players.evaluate(exploits)
+        flaws, order = results.flaws(players.usual), results.won.mean(1).argsort(kind="stable")
+        for best in {flaws[i]: i for i in order.tolist()}.values():
+            yield from self._check_win_rate(players, way, exploits[best], results.of(best))
 
     def _check_win_rate(
-        self, players: TacticSearch, way: str, exploit: Exploit | None
+        self, players: TacticSearch, way: str, exploit: Exploit | None, results: ExploitResults
     ) -> Iterator[Weakness]:
         usual = players.usual
         exploits = [exploit] if exploit else []
-        results = players.evaluate(exploits) if exploit else usual
         rate = float(results.won.mean())
         scripts_rate = self.win_rates.get("script", 0)
         self.win_rates[way] = max(self.win_rates.get(way, 0), rate)
-        fails = rate > self._threshold
-        fails_anew = fails and scripts_rate <= self._threshold
-        beats_the_script = exploit and rate >= scripts_rate + self._config.margin
+        fails = rate > self.threshold
+        fails_anew = fails and scripts_rate <= self.threshold
+        beats_the_script = exploit and rate >= scripts_rate + self.config.margin
         if not (fails_anew or beats_the_script):
             return
         cases = results.won[0] & ~usual.won[0] if exploit else results.won[0]
@@ -170,8 +188,16 @@ class RedTeam:
         replay = players.minimal_replay(exploits, results, cases, lambda s: s.winners == side)
         (flaw,) = results.flaws(usual)
         what = f"{_DESCRIPTIONS[flaw]} {_describe_player(exploit)}"
-        why = f"That is over the threshold of {self._threshold:.0%}." if fails else ""
+        why = f"That is over the threshold of {self.threshold:.0%}." if fails else ""
         yield Weakness(way, flaw, what, rate, why, replay, exploit=exploit)
+
+
+def _fitness_to_win(players: TacticSearch) -> Callable[[ExploitResults], tuple[Array, list[str]]]:
+    def fitness_of(results: ExploitResults) -> tuple[Array, list[str]]:
+        shaping = np.tanh(results.returns.mean(1) / (1 + np.abs(players.usual.returns).mean()))
+        return results.won.mean(1) + shaping, results.flaws(players.usual)
+
+    return fitness_of
 
 
 def _describe_player(exploit: Exploit | None) -> str:
@@ -280,74 +306,3 @@ def _find_stall(
             is_mutual = is_still and len(others) == 1 and bool(layout.entity)
             return _STUCK if is_still else _LOOP, first + began + window, is_mutual
     return None
-
-
-def _train_exploiter(
-    loaded: LoadedMonster, config: RedTeamConfig, players: TacticSearch
-) -> Exploit:
-    """Train an exploiter in this process, which alone has the game with the monster in it."""
-    game = {"game": reference_to(_game_against(loaded)), "side": players.side, "flat": True}
-    scores = _script_action_scores(loaded, players.side, players.fresh_fights())
-    rules = [{"id": n, "prefer": n, "weight": w, "reason": "Habit"} for n, w in scores.items()]
-    keys = {"seed": config.seed, "env.kwargs": game, "stop.steps": config.steps}
-    keys["policy.lr"] = {"start": 2e-3, "end": 0}
-    # The run's health warnings would name keys that the user cannot set here.
-    with tempfile.TemporaryDirectory() as scratch, redirect_stderr(io.StringIO()):
-        keys["rules.file"] = file = Path(scratch, "habits.yaml")
-        file.write_text(to_yaml({"version": 1, "rules": rules}))
-        run = train("exploiter", keys, out=Path(scratch, "run"), local=True, quiet=True)
-        workload, stored = open_run(run)
-        model = load_eval_mode(workload.config, stored.checkpoint, "the exploiter").network.model
-    weights = ExploitNetwork.encode_weights(plain_weights(model))
-    network = ExploitNetwork(**describe_network(model), scores=scores, weights=weights)
-    return Exploit(id="exploiter", network=network)
-
-
-def _script_action_scores(
-    loaded: LoadedMonster, side: str, specs: Sequence[FightSpec]
-) -> dict[str, float]:
-    """Return action scores under which two choices in three are like the script's.
-
-    An exploiter starts from these. From scratch, it may never become as good as the script.
-    """
-    number = loaded.declaration.number(side)
-    paths = loaded.declaration.sides[side].actions
-    taken = Counter[str]()
-
-    def on_step(simulation: Simulation) -> None:
-        actions = simulation.taken[simulation.stepped, number]
-        taken.update(paths[action][-1] for action in actions if action >= 0)
-
-    Simulation(loaded, specs).play(on_step=on_step)
-    scores = {name: math.log1p(2 * len(paths) * n / taken.total()) for name, n in taken.items()}
-    return {name: round(score, 2) for name, score in scores.items() if score > 0.01}
-
-
-def _game_against(loaded: LoadedMonster) -> type[Game]:
-    """Return a game class in which the monster takes the place of its side's script."""
-    monster, side = loaded.monster, loaded.side_number
-
-    class GameAgainstMonster(CheckedGame):
-        def __init__(self, count: int) -> None:
-            super().__init__(loaded.setup.source.open(count).game, count)
-            self._npcs = monster.new_npcs(count)
-
-        def reset(
-            self, fights: Array, seeds: Array, settings: Sequence[Mapping[str, float]]
-        ) -> None:
-            """Start the fights with the settings that the monster is judged on."""
-            settings = [spec.settings for spec in loaded.setup.fight_specs(seeds.tolist())]
-            super().reset(fights, seeds, settings)
-            self._npcs[fights] = monster.new_npcs(1)
-
-        def step(self, actions: Array) -> tuple[Array, Array]:
-            moving = (actions[:, side] == Game.SCRIPT) & (self.outcome() == Game.PLAYING)
-            actions = actions.copy()
-            if moving.any():
-                npcs = self._npcs[moving]
-                states = observe(self, side).of_rows(moving)
-                actions[moving, side] = decide(monster, npcs, states, actions[moving, side]).actions
-                self._npcs[moving] = npcs
-            return super().step(np.asarray(actions))
-
-    return GameAgainstMonster
