@@ -138,7 +138,7 @@ def need(*programs):
 def build_mine(folder, max_seconds=None):
     """Copy the example game into the folder, with a shorter time limit if one is given."""
     need("g++")
-    ignored = shutil.ignore_patterns("mine", "play")
+    ignored = shutil.ignore_patterns("mine", "play", "editor")
     shutil.copytree(ROOT / "examples/mine", folder, dirs_exist_ok=True, ignore=ignored)
     if max_seconds:
         path = Path(folder, "game.yaml")

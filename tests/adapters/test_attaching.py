@@ -169,6 +169,22 @@ def test_editors_come_and_go(play, port, said, monkeypatch):
     assert said[-2].startswith(f"Waiting for a game to attach at 127.0.0.1:{port}.")
 
 
+def test_a_paused_editor_is_waited_for_unless_answers_have_a_limit(play, port, said, monkeypatch):
+    monkeypatch.setattr(listener, "SLOW_SECONDS", 0.1)
+    source = GameSource.find(None, None, None, port)
+    source.maker.ticket()
+    editor, heap = play(), [{"heap": 5}]
+    with closing(source.open(1)) as patient, closing(source.open(1, 0.2)) as hasty:
+        editor.send_signal(signal.SIGSTOP)
+        with pytest.raises(tiltyard.RunFailed, match=r"Ada \(127.0.0.1\) gave no answer for 0.2 s"):
+            hasty.reset(np.arange(1), np.arange(1), heap)
+        threading.Timer(0.5, editor.send_signal, [signal.SIGCONT]).start()
+        with watchdog.limit(0.4):
+            patient.reset(np.arange(1), np.arange(1), heap)
+        assert patient.state(0).own.tolist() == [[5]]
+    assert any(line.startswith("Waiting for Ada (127.0.0.1) to answer.") for line in said)
+
+
 def test_a_run_on_ray_waits_for_play_and_stops_cleanly(play, port, launch, run, shared_workers):
     def await_line(text):
         while text not in (line := process.stdout.readline()):

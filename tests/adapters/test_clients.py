@@ -121,7 +121,7 @@ def answering(*numbers):
     ("code", "cause"),
     [
         ("raise SystemExit('no licence')", r"(?s)exited with code 1.*no licence"),
-        ("import time; time.sleep(1)", "no answer for 0.2 s"),
+        ("import time; time.sleep(0.6)", "no answer for 0.2 s"),
         (answering(8, 0, 7), "speaks protocol 7"),
         (answering(12, 0, 1, 99), "shorter than it should be"),
         (answering(2**30), "the limit is 256 MiB"),
