@@ -231,7 +231,7 @@ class PPOLearn(LearnMode[PPOConfig, "PPONetwork"]):
         """Take one pass over the shuffled rows, and return the mean of each of `METRICS`."""
         order, bounds = self.rng.permutation(rows), self._minibatch_bounds(len(rows))
         if self._kernel:
-            return self._kernel.epoch(batch, order, bounds, settings)
+            return np.asarray(self._kernel.epoch(batch, order, bounds, settings))
         packed_settings, steps = self._pack_settings(settings), []
         minibatches = map(self._to_device, self._minibatches(order, bounds))
         for own, weights in zip(*minibatches, strict=True):

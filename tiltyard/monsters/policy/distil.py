@@ -113,7 +113,7 @@ class DistilLearn(LearnMode[DistilConfig, TreeNetwork]):
             self.config.gamma,
             self.config.gae_lambda,
         )
-        return advantages + values[:-1]
+        return np.asarray(advantages + values[:-1])
 
     def _step(self, steps: Steps, returns: Array, rows: Array, lr: float) -> list[float]:
         """Step on these rows, and return the loss, the value loss and the gradient's norm."""

@@ -89,7 +89,7 @@ def descend(
     for row in range(len(rows)):
         source, nodes = rows[row], out.nodes[row]
         find_best_scores(tree, features[source], masks[source])
-        path, node, stop, log_prob, entropy = paths[source], root, np.int64(0), 0.0, 0.0
+        path, node, stop, log_prob, entropy = paths[source], root, 0, 0.0, 0.0
         for level in range(depth):
             first, stop = stop, list_open_children(tree, node, nodes, stop)
             if stop - first < 2:
@@ -157,7 +157,7 @@ def find_best_scores(tree: Tree, features: Array, mask: Array) -> None:
 @inner
 def softmax(
     tree: Tree, actor: Head, hidden: Array, nodes: Array, first: int, stop: int, out: Array
-) -> float32:
+) -> float:
     """Fill `Choices.scratch` for the options from `first` to `stop`, and return their entropy."""
     highest, total, entropy = CLOSED, float32(0), float32(0)
     for option in range(first, stop):
@@ -173,4 +173,4 @@ def softmax(
         out[0, option] /= total
         out[1, option] -= highest + log_total
         entropy -= out[0, option] * out[1, option]
-    return entropy
+    return float(entropy)

@@ -95,9 +95,9 @@ class TreePasses:
         `sets` is [rows, paths] bool. An empty set costs no time, and gives 0.
         """
         log_probs, room = np.zeros(len(rows), np.float32), np.empty((2, len(self._tree.parents)))
-        actor = self._actor.head, self._actor.layers[-1].outputs
-        found = self._choices, log_probs, room
-        weigh_sets(self._tree, *actor, steps.features, steps.masks, rows, sets, *found)
+        tree, head, hidden = self._tree, self._actor.head, self._actor.layers[-1].outputs
+        features, masks, _ = steps
+        weigh_sets(tree, head, hidden, features, masks, rows, sets, self._choices, log_probs, room)
         return log_probs
 
     def backward(
