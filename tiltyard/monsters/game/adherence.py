@@ -100,7 +100,7 @@ class LoreAdherence:
             _mean_of_arisen(shares, has_arisen),
             *zip(shares.T, has_arisen.T, strict=True),
         ]
-        info = {}
+        info: dict[str, Array] = {}
         for name, (values, is_present) in zip(self.metrics, columns, strict=True):
             info |= {name: values, f"_{name}": is_present}
         return info

@@ -87,8 +87,8 @@ class Match:
         self.lessons = [lesson] * count
         self.observer = observer = Observer(declaration, side, config.rules, count, config.flat)
         self.statistics = _FightStatistics(observer.outline.tree, declaration.tick_ms, count)
-        judge = config.lore and LoreJudge(config.lore, observer.outline, observer.rulebook)
-        self.lore = judge and LoreAdherence(judge, count)
+        judge = LoreJudge(config.lore, observer.outline, observer.rulebook) if config.lore else None
+        self.lore = LoreAdherence(judge, count) if judge else None
         if config.hard_lore and not judge:
             raise BadInput("env.kwargs.hard_lore needs the behaviours, as env.kwargs.lore=FILE.")
         observer.hard_lore = judge if config.hard_lore else None
