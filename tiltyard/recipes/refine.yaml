@@ -4,10 +4,16 @@ env:
   id: tiltyard/Arena-v0
 policy:
   name: ppo-lagrangian
+  lr: {start: 2e-3, end: 0}
+  minibatch: 512
+  gamma: 0.996  # A win comes some 250 ticks after the first blow.
+  gae_lambda: 0.9
 curriculum:
   enabled: false
+eval:
+  every: null  # The last weights are the best, and a few fights could pick earlier ones by luck.
 stop:
-  steps: 4_000_000
+  steps: 8_000_000
 targets:
   lore_adherence: {min: 0.9}
   violation_rate: {max: 0}
