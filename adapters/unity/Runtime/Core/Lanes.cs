@@ -23,20 +23,21 @@ namespace Tiltyard.Monsters
         // Adds the rows that the terms name, each times its value, to one block of sums.
         public static void AddRows(float* sums, float* rows, Term* terms, Term* end)
         {
-            if (HasSimd) Simd.AddRows((Vector4*)sums, rows, terms, end);
+            if (HasSimd) Simd.AddRows(sums, rows, terms, end);
             else AddRowsPlainly(sums, rows, terms, end);
         }
 
         public static float Dot(float* one, float* other, int count)
         {
-            if (HasSimd) return Simd.Dot((Vector4*)one, (Vector4*)other, count);
+            if (HasSimd) return Simd.Dot(one, other, count);
             float total = 0;
             for (int lane = 0; lane < 4; lane++)
             {
                 float sum = 0;
-                for (float* a = one + lane, b = other + lane, end = one + count; a < end; a += 16, b += 16)
+                for (float* a = one + lane, b = other + lane, end = one + count; a < end; a += Block, b += Block)
                 {
-                    sum += a[0] * b[0] + a[4] * b[4] + (a[8] * b[8] + a[12] * b[12]);
+                    sum = sum + (a[0] * b[0] + a[4] * b[4] + (a[8] * b[8] + a[12] * b[12]))
+                        + (a[16] * b[16] + a[20] * b[20] + (a[24] * b[24] + a[28] * b[28]));
                 }
                 total += sum;
             }
@@ -92,7 +93,7 @@ namespace Tiltyard.Monsters
                 for (int trial = 0; trial < Trials; trial++)
                 {
                     long began = Stopwatch.GetTimestamp();
-                    if (withSimd) Simd.AddRows((Vector4*)sums, row, terms, terms + Rows);
+                    if (withSimd) Simd.AddRows(sums, row, terms, terms + Rows);
                     else AddRowsPlainly(sums, row, terms, terms + Rows);
                     least = Math.Min(least, Stopwatch.GetTimestamp() - began);
                 }

@@ -8,23 +8,30 @@ namespace Tiltyard.Monsters
 {
     static unsafe class Simd
     {
-        public static void AddRows(Vector4* sums, float* rows, Term* terms, Term* end)
+        // Mono finds a field at a fixed offset, where it might multiply to find an element.
+        struct Block
+        {
+            public Vector4 V0, V1, V2, V3, V4, V5, V6, V7;
+        }
+
+        public static void AddRows(float* sums, float* rows, Term* terms, Term* end)
         {
             for (; terms < end; terms += Lanes.Group)
             {
                 AddGroup(
-                    sums,
+                    (Block*)sums,
                     new Vector4(terms[0].Value), new Vector4(terms[1].Value), new Vector4(terms[2].Value), new Vector4(terms[3].Value),
-                    (Vector4*)(rows + terms[0].Row), (Vector4*)(rows + terms[1].Row), (Vector4*)(rows + terms[2].Row), (Vector4*)(rows + terms[3].Row));
+                    (Block*)(rows + terms[0].Row), (Block*)(rows + terms[1].Row), (Block*)(rows + terms[2].Row), (Block*)(rows + terms[3].Row));
             }
         }
 
-        public static float Dot(Vector4* one, Vector4* other, int count)
+        public static float Dot(float* one, float* other, int count)
         {
             var sum = new Vector4(0f);
-            for (Vector4* end = one + count / 4; one < end; one += 4, other += 4)
+            for (Block* a = (Block*)one, b = (Block*)other, end = (Block*)(one + count); a < end; a++, b++)
             {
-                sum += one[0] * other[0] + one[1] * other[1] + (one[2] * other[2] + one[3] * other[3]);
+                sum = sum + (a->V0 * b->V0 + a->V1 * b->V1 + (a->V2 * b->V2 + a->V3 * b->V3))
+                    + (a->V4 * b->V4 + a->V5 * b->V5 + (a->V6 * b->V6 + a->V7 * b->V7));
             }
             return sum.X + sum.Y + sum.Z + sum.W;
         }
@@ -47,16 +54,16 @@ namespace Tiltyard.Monsters
 
         // Mono gives registers to the arguments of an inlined method, where locals would lie on the stack.
         [MethodImpl(MethodImplOptions.AggressiveInlining)]
-        static void AddGroup(Vector4* sums, Vector4 a, Vector4 b, Vector4 c, Vector4 d, Vector4* ofA, Vector4* ofB, Vector4* ofC, Vector4* ofD)
+        static void AddGroup(Block* sums, Vector4 a, Vector4 b, Vector4 c, Vector4 d, Block* ofA, Block* ofB, Block* ofC, Block* ofD)
         {
-            sums[0] = ofA[0] * a + ofB[0] * b + (ofC[0] * c + ofD[0] * d) + sums[0];
-            sums[1] = ofA[1] * a + ofB[1] * b + (ofC[1] * c + ofD[1] * d) + sums[1];
-            sums[2] = ofA[2] * a + ofB[2] * b + (ofC[2] * c + ofD[2] * d) + sums[2];
-            sums[3] = ofA[3] * a + ofB[3] * b + (ofC[3] * c + ofD[3] * d) + sums[3];
-            sums[4] = ofA[4] * a + ofB[4] * b + (ofC[4] * c + ofD[4] * d) + sums[4];
-            sums[5] = ofA[5] * a + ofB[5] * b + (ofC[5] * c + ofD[5] * d) + sums[5];
-            sums[6] = ofA[6] * a + ofB[6] * b + (ofC[6] * c + ofD[6] * d) + sums[6];
-            sums[7] = ofA[7] * a + ofB[7] * b + (ofC[7] * c + ofD[7] * d) + sums[7];
+            sums->V0 = ofA->V0 * a + ofB->V0 * b + (ofC->V0 * c + ofD->V0 * d) + sums->V0;
+            sums->V1 = ofA->V1 * a + ofB->V1 * b + (ofC->V1 * c + ofD->V1 * d) + sums->V1;
+            sums->V2 = ofA->V2 * a + ofB->V2 * b + (ofC->V2 * c + ofD->V2 * d) + sums->V2;
+            sums->V3 = ofA->V3 * a + ofB->V3 * b + (ofC->V3 * c + ofD->V3 * d) + sums->V3;
+            sums->V4 = ofA->V4 * a + ofB->V4 * b + (ofC->V4 * c + ofD->V4 * d) + sums->V4;
+            sums->V5 = ofA->V5 * a + ofB->V5 * b + (ofC->V5 * c + ofD->V5 * d) + sums->V5;
+            sums->V6 = ofA->V6 * a + ofB->V6 * b + (ofC->V6 * c + ofD->V6 * d) + sums->V6;
+            sums->V7 = ofA->V7 * a + ofB->V7 * b + (ofC->V7 * c + ofD->V7 * d) + sums->V7;
         }
     }
 }
