@@ -51,6 +51,7 @@ namespace Tiltyard.Monsters
     {
         public readonly int Inputs, Outputs;
         readonly float[] weights, bias;
+        readonly int origin;  // The weights start on a cache line. If the array moves, that only costs time.
 
         // With `byOutput`, the weights are [outputs, inputs], for Output. Otherwise they are
         // [blocks of outputs, inputs, Lanes.Block], for Apply.
@@ -72,11 +73,13 @@ namespace Tiltyard.Monsters
                 return found;
             };
             float[] stored = read(weight, (long)Inputs * Outputs);
-            weights = new float[byOutput ? Outputs * Lanes.Padded(Inputs) : Inputs * Lanes.Padded(Outputs)];
+            weights = new float[Lanes.Line + (byOutput ? Outputs * Lanes.Padded(Inputs) : Inputs * Lanes.Padded(Outputs))];
+            fixed (float* all = weights) origin = (int)(Lanes.Aligned(all) - all);
             for (int at = 0; at < stored.Length; at++)
             {
                 int input = at / Outputs, output = at % Outputs, lane = output % Lanes.Block;
-                weights[byOutput ? output * Lanes.Padded(Inputs) + input : (output - lane) * Inputs + input * Lanes.Block + lane] = stored[at];
+                int place = byOutput ? output * Lanes.Padded(Inputs) + input : (output - lane) * Inputs + input * Lanes.Block + lane;
+                weights[origin + place] = stored[at];
             }
             bias = new float[Lanes.Padded(Outputs)];
             if (added.Items.Count > 0) read(added, Outputs).CopyTo(bias, 0);
@@ -85,14 +88,14 @@ namespace Tiltyard.Monsters
         public float Output(int number, float* from)
         {
             int padded = Lanes.Padded(Inputs);
-            fixed (float* row = &weights[number * padded]) return bias[number] + Lanes.Dot(row, from, padded);
+            fixed (float* row = &weights[origin + number * padded]) return bias[number] + Lanes.Dot(row, from, padded);
         }
 
         // `start` takes the place of the bias.
         public void Apply(Terms from, float* into, float* start = null)
         {
             fixed (Term* terms = from.Items)
-            fixed (float* rows = weights, added = bias)
+            fixed (float* rows = &weights[origin], added = bias)
             {
                 Lanes.Copy(start == null ? added : start, into, bias.Length);
                 for (int first = 0; first < bias.Length; first += Lanes.Block)

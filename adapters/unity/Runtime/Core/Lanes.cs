@@ -10,6 +10,7 @@ namespace Tiltyard.Monsters
     {
         public const int Block = 32;  // Every vector is padded with zeros to whole blocks.
         public const int Group = 4;   // the rows that are added in one pass over a block
+        public const int Line = 16;   // the floats in a cache line
 
         // Where Vector4 is emulated, it is many times slower than the plain loops. Some versions of Mono
         // accelerate it and say that they do not, so only a trial can tell.
@@ -19,6 +20,9 @@ namespace Tiltyard.Monsters
         static Lanes() { }
 
         public static int Padded(int count) => (count + Block - 1) / Block * Block;
+
+        // Returns the start of the next cache line. An array needs Line floats to spare for this.
+        public static float* Aligned(float* values) => values + (-(long)values >> 2 & Line - 1);
 
         // Adds the rows that the terms name, each times its value, to one block of sums.
         public static void AddRows(float* sums, float* rows, Term* terms, Term* end)

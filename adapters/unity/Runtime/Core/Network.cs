@@ -32,8 +32,8 @@ namespace Tiltyard.Monsters
             Refused.Unless(entity.Outputs == own.Outputs && attention.Inputs == own.Outputs && own.Outputs % (attention.Outputs * 8) == 0);
             terms = new Terms(widths.Max());
             entityTerms = new Terms(layout.Width);
-            values = new float[Lanes.Padded(widths.Max())];
-            edges = new float[(Layout.Slots + 1) * Lanes.Padded(own.Outputs)];
+            values = new float[Lanes.Line + Lanes.Padded(widths.Max())];
+            edges = new float[Lanes.Line + (Layout.Slots + 1) * Lanes.Padded(own.Outputs)];
             scores = new float[layout.Actions.Count];
             open = new int[scores.Length];
         }
@@ -42,23 +42,21 @@ namespace Tiltyard.Monsters
 
         public void Think(float[] features, float[] thought)
         {
-            fixed (float* seen = features, sums = values, kept = thought)
+            fixed (float* seen = features, room = values, kept = thought)
             {
+                float* sums = Lanes.Aligned(room);
+                Array.Clear(values, 0, Lanes.Line + own.Outputs);
                 terms.Clear().Add(seen + layout.OwnAt, own.Inputs);  // Both `own` and the first layer read these.
                 Pool(seen, layout.Present(features), sums);
-                if (hidden.Length == 0)
-                {
-                    Array.Copy(features, layout.OwnAt, thought, 0, own.Inputs);
-                    Array.Copy(values, 0, thought, own.Inputs, own.Outputs);
-                }
                 for (int number = 0, width = own.Outputs; number < hidden.Length; number++, terms.Clear())
                 {
-                    float* into = number + 1 < hidden.Length ? sums : kept;
-                    hidden[number].Apply(terms.Add(sums, width), into);
+                    hidden[number].Apply(terms.Add(sums, width), sums);
                     width = hidden[number].Outputs;
-                    if (isRelu) Lanes.Rectify(into, Lanes.Padded(width));
-                    for (int at = 0; !isRelu && at < width; at++) into[at] = (float)Math.Tanh(into[at]);
+                    if (isRelu) Lanes.Rectify(sums, Lanes.Padded(width));
+                    for (int at = 0; !isRelu && at < width; at++) sums[at] = (float)Math.Tanh(sums[at]);
                 }
+                if (hidden.Length > 0) Lanes.Copy(sums, kept, thought.Length);
+                else for (int at = 0; at < last.Inputs; at++) kept[at] = at < own.Inputs ? seen[layout.OwnAt + at] : sums[at - own.Inputs];
             }
         }
 
@@ -100,14 +98,14 @@ namespace Tiltyard.Monsters
             return (float)(raw / Math.Sqrt(1 + raw / mostLogit * (raw / mostLogit)));
         }
 
+        // `pooled` is all 0, and stays so where there is no entity.
         void Pool(float* features, int count, float* pooled)
         {
             int edge = Lanes.Padded(own.Outputs), width = own.Outputs / attention.Outputs;
-            Array.Clear(values, 0, own.Outputs);
             if (count == 0) return;
-            fixed (float* first = edges)
+            fixed (float* room = edges)
             {
-                float* start = first + Layout.Slots * edge;
+                float* first = Lanes.Aligned(room), start = first + Layout.Slots * edge;
                 own.Apply(terms, start);
                 for (int slot = 0; slot < count; slot++)
                 {
