@@ -12,6 +12,7 @@ KEYS = (
     *("generate.scenarios=6", "generate.variants=1", "generate.most_steps=5"),
     *("stages=[generate,curate,sft,srl]", "eval.episodes=2", "eval.every=null"),
     *("stages.sft.stop.updates=30", "stages.srl.stop.updates=20", "collect.steps=64"),
+    "policy.head_start=0",
 )
 RATES = "acceptance_rate", "revision_rate", "given_up_rate", "violation_rate", "lore_adherence"
 

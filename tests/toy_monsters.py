@@ -33,6 +33,11 @@ SMALL = GAME | {
     "compare.recipe": None,
     "collect.steps": 16,
     "stop.updates": 2,
+    **{
+        f"stages.{stage}.policy.{key}": value
+        for stage in ("srl", "rlvr")
+        for key, value in {"practice": 64, "head_start": 0, "lr": 1e-5}.items()
+    },
 }
 LEARNING = {
     "stages.sft.policy.lr": {"start": 1e-2, "end": 0, "updates": 150},

@@ -49,6 +49,10 @@ def logged_by(policy, run):
             keys |= {"stages": ["generate", "curate", "sft", "distil"], "generate.practice": 0}
             train_monster(run, keys)
             run, shared = run / "distil", shared | OF_THE_GAME
+        case "expert-iteration":
+            keys |= {"stages": ["generate", "curate", "rlvr"], "generate.practice": 0}
+            train_monster(run, keys)
+            run = run / "rlvr"
         case "distil-text":
             train_text(run, "distil", keys | {"policy.teacher": "tests.toy_text:model"})
         case "srl":

@@ -22,15 +22,15 @@ stages:
     checkpoint.every: 50
     stop.updates: 400
   - name: srl
-    policy.lr: 1.5e-5
+    policy.lr: 1e-4
     collect.steps: 128
     learner.device: cuda
-    checkpoint.every: 5
+    checkpoint.every: 20
     aws.instance: ml.g5.2xlarge
   - name: rlvr
-    policy.lr: 5e-6
+    policy.lr: {start: 1e-4, end: 0, warmup: 3}
     learner.device: cuda
-    aws.instance: ml.p4d.24xlarge  # its eight GPUs each play one of an update's groups
+    aws.instance: ml.p4d.24xlarge  # its eight GPUs each play a share of an update's fights
   - name: distil
     env.count: 64
     collect: {gpus: 1, max_lag: 0}

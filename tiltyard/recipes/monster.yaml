@@ -19,22 +19,34 @@ stages:
   - name: sft
     policy.lr: {start: 5e-3, end: 0}
     collect.steps: 64
-    eval.every: 500
+    eval.every: null
     checkpoint.every: 500
-    stop.updates: 2000
-  - name: srl
-    policy: {lr: 1e-4, refills: 0, kl_coef: 0.1}  # The KL keeps what sft has taught.
-    collect.steps: 512
-    eval.every: 20
-    stop.updates: 40
-    targets.similarity: {min: 0.85}
-  - name: rlvr
-    policy: {lr: 1e-4, refills: 0, kl_coef: 0.1}
-    policy.loss_aggregation: token
-    collect.steps: 64
-    eval.every: 10
-    checkpoint.every: 5
-    stop.updates: 20
+    stop.updates: 200
+  - name: srl  # The expert practises, and then the model learns its steps.
+    policy:
+      name: expert-iteration
+      lr: 4e-3
+      minibatches: 4
+      branch_temperature: null
+      practice: 32_768
+      head_start: 6_000_000
+      expert_lr: {start: 3e-3, end: 1e-3}
+      expert_entropy_coef: {start: 0.04, end: 0.015}
+    collect.steps: 256
+    eval.every: null
+    checkpoint.every: 100
+    stop.updates: 220
+  - name: rlvr  # Each move is also tried in a copy of the fight.
+    policy:
+      name: expert-iteration
+      lr: {start: 4e-3, end: 0, warmup: 3}
+      minibatches: 4
+      expert_lr: {start: 1e-3, end: 0}
+      expert_entropy_coef: {start: 0.015, end: 0.005}
+    collect.steps: 256
+    eval.every: null
+    checkpoint.every: 50
+    stop.updates: 150
     targets:
       success_rate: {min: 0.9}
       mean_return: {min: 0.8}

@@ -93,7 +93,7 @@ def test_monster_7b_is_sized_and_uses_all_that_it_rents(plan):
     given = written("state-machine.json")["States"]["rlvr"]["Parameters"]["HyperParameters"]
     assert given["stages.rlvr.learner.count"] == given["stages.rlvr.collect.actors"] == "8"
     assert found["warnings"] == []
-    fewer = plan("monster-7b", "stages.rlvr.collect.steps=16")
+    fewer = plan("monster-7b", "stages.rlvr.collect.steps=2")
     assert fewer["warnings"] == ["rlvr uses 2 of the 8 GPUs of ml.p4d.24xlarge."]
 
 

@@ -64,9 +64,9 @@ def test_every_stage_is_evaluated_and_set_beside_the_others(plodder):
 
 def test_the_stages_that_sample_save_samples_and_a_family_gets_none(plodder):
     assert {path.parent.name for path in plodder.parent.rglob("samples.parquet")} == {"srl", "rlvr"}
-    (step,), (fight,) = (RunFolder(plodder / name).read_samples().groups(1) for name in STAGES[3:5])
-    assert step.expected.startswith("<action>")
-    assert (fight.expected, max(sample.turns for sample in fight.samples) > 1) == (None, True)
+    for name in STAGES[3:5]:
+        (step,) = RunFolder(plodder / name).read_samples().groups(1)
+        assert (step.expected.endswith("</action>"), step.samples[0].turns) == (True, 1)
 
 
 def test_a_habit_in_the_lore_alone_changes_the_distilled_policy(plodder, run):
@@ -228,6 +228,7 @@ def test_the_example_game_goes_through_the_same_pipeline(tmp_path, run):
     build_mine(tmp_path, max_seconds=4)
     keys = {"generate.scenarios": 3, "generate.practice": 0, "eval.episodes": 2, "stop.updates": 1}
     keys |= {"collect.steps": 8, "env.count": 4, "compare.recipe": None}
+    keys |= {"policy.practice": 64, "policy.head_start": 0}
     keys["policy.model_kwargs"] = {"width": 64, "layers": 1}
     tiltyard.train(tmp_path / "monster.yaml", keys, out=run, local=True, quiet=True)
     assert [stage["state"] for stage in status(run)["stages"]] == ["finished"] * 6

@@ -109,8 +109,6 @@ def test_smollm2_held_to_the_schema_gives_steps_that_srl_trains_on(run):
         "generate.most_steps": 1,
         "eval.episodes": 1,
         "stages": ["generate", "curate", "sft", "srl"],
-        "stages.srl.collect.steps": 64,
-        "stages.srl.policy.temperature": 1.5,  # it knows its one step by heart
     }
     train_monster(run, FEW | LEARNING | keys, PLODDER)
     assert status(run / "generate")["made"]["violation_rate"] == 0

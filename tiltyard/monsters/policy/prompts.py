@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cache
 from itertools import combinations, product
 
@@ -17,7 +17,7 @@ from tiltyard.monsters.rules.rulebook import Rulebook, lore_rulebook, rules_with
 _LEVELS, _MOST_LEVELS = 20, 200  # the values of a rounded fact: by default, and at most
 _LISTED_WHOLE = 6  # `lines` lists every subset of a tactic's executions up to this many.
 _RULE_FIRST = 1000.0  # A designer's soft rule outweighs all lore.
-_QUESTION = "Your step?\n"
+QUESTION = "Your step?\n"
 _TASK = (
     "You are the {species} in the game {game}. You are told the state of a fight, and each "
     "type/tactic that is possible, with the executions that are ready. Choose a tactic, the "
@@ -89,7 +89,7 @@ class GamePrompter:
         ]
         parts = zip(levels, self._advice(features, masks), *options, strict=True)
         return [
-            "".join([*map(list.__getitem__, self._stated, row), *possible, *advice, _QUESTION])
+            "".join([*map(list.__getitem__, self._stated, row), *possible, *advice, QUESTION])
             for row, advice, *possible in parts
         ]
 
@@ -140,6 +140,23 @@ class GamePrompter:
         later[~(self.rules.permitted(fires) | masks)] = np.inf
         return self.moves.cheapest(masks, now, later)
 
+    def rule_reasons(
+        self, features: Array, masks: Array, moves: Array, unconstrained: Array
+    ) -> Iterator[tuple[int, tuple[str, str]]]:
+        """Yield the rows whose moves a rule explains, each with its reason.
+
+        An `avoid` counts only if it has barred the `unconstrained` move, which was favoured.
+        """
+        taken, barred = self.moves.actions(moves, masks), self.moves.first[unconstrained]
+        for kind, book in (("lore", self.lore), ("rule", self.rules)):
+            applying = self.applying(book, features, masks) & ~book.is_hard
+            is_kept = ~book.breaks[:, taken].T
+            is_prefer = np.array([rule.verb == "prefer" for rule in book.rules], bool)
+            is_decisive = is_prefer | book.breaks[:, barred].T
+            for index, number in np.argwhere(applying & is_kept & is_decisive).tolist():
+                rule = book.rules[number]
+                yield index, (kind, f"{rule.verb} {self.named_by(rule)[0]}")
+
     def lines(self) -> Iterator[str]:
         """Yield every line that a prompt can have, for a tokenizer's vocabulary."""
         yield from (line for lines in self._stated for line in lines)
@@ -151,12 +168,21 @@ class GamePrompter:
         for kind, verbs in (("Rule", VERBS), ("Lore", SOFT_VERBS)):
             for verb, name in product(verbs, self.spec.outline.tree.names):
                 yield f"{kind}: {verb} {name}\n"
-        yield _QUESTION
+        yield QUESTION
 
 
 def format_reply(thought: str, action: str) -> str:
     """Return a whole reply: the reasoning, and then the action."""
     return f"<think>{thought}</think><action>{action}</action>"
+
+
+def write_reply(
+    moves: Moves, move: int, reason: tuple[str, str], changes: Mapping[str, str]
+) -> str:
+    """Return the reply that makes a move. `reason` is a key of `REASONS`, and what fills it in."""
+    because, detail = reason
+    thought = describe_move(moves, move) + REASONS[because].format(detail)
+    return format_reply(thought, moves.write(move, because, changes))
 
 
 def describe_move(moves: Moves, move: int) -> str:

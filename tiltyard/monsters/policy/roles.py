@@ -35,6 +35,7 @@ from tiltyard.policies.lm.base import REPORTED_PROBLEMS, TextEvalResult
 from tiltyard.policies.lm.blueprint import TextBlueprint
 from tiltyard.policies.lm.chat import ChatTokenizer
 from tiltyard.policies.lm.generator import TextGenerator
+from tiltyard.policies.lm.sampler import GreedyCache, LocalSampler
 from tiltyard.tasks.interface import Example, Problem
 
 STEPS_PER_FIGHT = 4  # This many held-out steps are compared for each of `eval.episodes`.
@@ -45,6 +46,12 @@ ILLEGAL = "teacher_violation_rate"
 def game_metric_names(task: GameTask) -> list[str]:
     """Return the names of the metrics that `GameEvaluator` reports."""
     return [*task.metric_names("steps"), "reward_variance", *task.metric_names("outcome")]
+
+
+def _with_new_cache(generator: TextGenerator) -> TextGenerator:
+    """A prompt's facts are rounded, so many states have the same prompt."""
+    sampler = LocalSampler(generator.network, generator.config, generator.cancelled)
+    return replace(generator, sampler=GreedyCache(sampler))
 
 
 class _FightEvaluation(TextEvaluation):
@@ -76,6 +83,7 @@ class GameEvaluator:
         """Evaluate the broadcast weights, or the model as it was loaded if there are none."""
         if broadcast is not None:
             write_weights(self._generator.network, broadcast.weights)
+        self._generator = _with_new_cache(self._generator)
         by_step, fights = self._score(self._steps), self._score(self._fights)
         tallies = [Tally(game_metric_names(self._task)), by_step.tally, fights.tally]
         details = Tally.merged(tallies).means()
@@ -126,7 +134,7 @@ class DistilCollector(Collector):
     def __init__(self, teacher: DistilTeacher, *args: Any, cancelled: Callable[[], bool]) -> None:
         self._task, self._moves = teacher.task, teacher.task.prompter.moves
         network, config = teacher.blueprint.network(), teacher.blueprint.config
-        self._generator = TextGenerator(network, teacher.chat, config, cancelled)
+        self._generator = _with_new_cache(TextGenerator(network, teacher.chat, config, cancelled))
         write_weights(self._generator.network, teacher.weights)
         super().__init__(*args, cancelled=cancelled)  # type: ignore[misc]
         self._held, self._last = np.full(self._envs.rows, NO_MOVE), np.zeros(self._envs.rows, int)

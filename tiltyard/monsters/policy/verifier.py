@@ -32,7 +32,7 @@ class FightBatch:
     """Up to `count` fights. Its arrays have a row for each of the scenarios that it began."""
 
     def __init__(self, spec: GameSpec, moves: Moves, count: int) -> None:
-        self.match, self._moves = spec.open(count), moves
+        self.match, self._spec, self._moves = spec.open(count), spec, moves
         self.match.survives_crashes = False  # A crash must fail the role that holds these fights.
         self.count, self.scenarios = count, list[Scenario]()
         self._stakes = [spec.outline.features.index(name) for name in moves.stakes]
@@ -47,6 +47,18 @@ class FightBatch:
         self._ticks: list[Array] = []  # Each tick has every fight's action, or WAIT.
         self.returns = np.zeros(len(scenarios))  # sums of the game's own rewards
         self.endings: dict[int, dict[str, Any]] = {}
+
+    def restart(self, seeds: Sequence[int]) -> None:
+        """Begin a new fight from each seed, in the rows that have ended. No row may be spare."""
+        if not len(rows := self.match.over):
+            return
+        self.match.step(np.zeros(self.count, int), seeds, waiting=True)
+        for row, seed in zip(rows.tolist(), seeds, strict=True):
+            self.scenarios[row] = self._spec.scenario(seed)
+        self.returns[rows], self.endings = 0, {}
+        ticks = np.array(self._ticks)
+        ticks[:, rows] = Game.WAIT
+        self._ticks = list(ticks[(ticks != Game.WAIT).any(1)])
 
     @property
     def features(self) -> Array:
@@ -159,12 +171,21 @@ class StepVerifier:
 
     def begin(self, scenarios: Sequence[Scenario]) -> FightBatch:
         """Begin these fights. The batch that an earlier call returned may be reused for them."""
-        fights = self._batch("played", len(scenarios))
+        fights = self._batch("played", _size_for(len(scenarios)))
         fights.begin(scenarios)
         return fights
 
-    def _batch(self, use: str, count: int) -> FightBatch:
-        size = 4 ** math.ceil((count - 1).bit_length() / 2)  # the next power of four
+    def keep(self, count: int) -> FightBatch:
+        """Return a batch of exactly so many fights, which the verifier itself never uses."""
+        return self._batch("kept", count)
+
+    def copy(self, fights: FightBatch, rows: Array) -> FightBatch:
+        """Return a copy of these rows, which lasts until the next copy is made."""
+        trial = self._batch("tried", _size_for(len(rows)))
+        trial.copy_from(fights, rows)
+        return trial
+
+    def _batch(self, use: str, size: int) -> FightBatch:
         if (use, size) not in self._fights:
             self._fights[use, size] = FightBatch(self.prompter.spec, self.prompter.moves, size)
         return self._fights[use, size]
@@ -173,9 +194,7 @@ class StepVerifier:
         self, fights: FightBatch, rows: Array, moves: Array, holds: Array
     ) -> list[dict[str, str]]:
         """Play the moves in a copy of the fights, and return how each stake changes."""
-        trial = self._batch("tried", len(rows))
-        trial.copy_from(fights, rows)
-        changes = trial.play(np.arange(len(rows)), moves, holds).tolist()
+        changes = self.copy(fights, rows).play(np.arange(len(rows)), moves, holds).tolist()
         stakes = self.prompter.moves.stakes
         return [{name: CHANGES[n] for name, n in zip(stakes, row, strict=True)} for row in changes]
 
@@ -273,6 +292,11 @@ class Lookahead:
         """Close every game that was opened."""
         while self._games:
             self._games.popitem()[1].close()
+
+
+def _size_for(count: int) -> int:
+    """Return the next power of four, so that few games need be opened."""
+    return int(4 ** math.ceil((count - 1).bit_length() / 2))
 
 
 def episode_reward(won: bool, violations: int, worse: int) -> float:

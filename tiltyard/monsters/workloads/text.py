@@ -5,7 +5,7 @@ import inspect
 import json
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -18,13 +18,16 @@ from tiltyard.core.options import option
 from tiltyard.core.payloads import Tally
 from tiltyard.core.references import is_reference, resolve
 from tiltyard.core.text_files import read_yaml
-from tiltyard.loop.backend import Role
 from tiltyard.monsters.game.spec import GameSpec
 from tiltyard.monsters.policy import roles
+from tiltyard.monsters.policy.expert_iteration import (
+    ExpertIteration,
+)
 from tiltyard.monsters.policy.game_task import GameTask, PlannerDataset
 from tiltyard.monsters.policy.prompts import GamePrompter, tokenizer_phrases
 from tiltyard.monsters.workloads.artefacts import read_game_rows
 from tiltyard.monsters.workloads.config import GameConfig, rules_events
+from tiltyard.monsters.workloads.text_plans import ExpertPlan, GameTextPlan
 from tiltyard.policies.lm.base import encode_sequences
 from tiltyard.policies.lm.blueprint import ModelSpec
 from tiltyard.policies.lm.config import TextConfig
@@ -45,16 +48,6 @@ _STEPS_PER_FIGHT_GUESS = 20
 PHRASES = "phrases"  # the argument of a model's function, and the name that a run keeps them by
 _MEASURED = 32  # This many steps are measured for length, and replayed to check the data.
 _SPARE = 1.25  # A fight may bring a longer prompt than any in the data.
-_MORE_SFT = "train the stage sft for longer"
-# A game refuses the keys of `task` that the usual advice names, and its problems are fights.
-ADVICE = {
-    "solved": "To gain more, give the monster harder fights.",
-    "cut_off": f"Raise policy.max_new_tokens, or {_MORE_SFT}.",
-    "step_cut_off": f"Raise policy.max_new_tokens, or {_MORE_SFT}.",
-    "malformed": f"To teach that, {_MORE_SFT}.",
-    "never_right": f"Give the monster easier fights, {_MORE_SFT}, or raise policy.temperature.",
-    "echo": f"Such a thought cannot help. To teach the planner's thoughts, {_MORE_SFT}.",
-}
 
 
 class GameTextRun(GameConfig, TextRun):
@@ -92,7 +85,8 @@ class GameTextWorkload(TextWorkload[GameTextRun]):
         files = game.files_to_keep
         if phrases := spec.config.model_kwargs.get(PHRASES):
             files[PHRASES] = json.dumps(phrases, indent=0)
-        return _GameTextPlan.for_problems(
+        plan_type = ExpertPlan if spec.policy is ExpertIteration else GameTextPlan
+        return plan_type.for_problems(
             model.config.with_digests(game.files, rules),
             spec,
             longest * (2 if dataset_type == "pair" else 1),
@@ -246,16 +240,6 @@ class GameLanguageModel:
 
 def _characters(step: Example) -> int:
     return len(step.prompt) + len(step.steps[0].thought) + len(step.steps[0].text)
-
-
-@dataclass(frozen=True, kw_only=True)
-class _GameTextPlan(TextPlan):
-    alert_advice = ADVICE
-
-    def evaluator(self) -> Role:
-        role = super().evaluator()
-        arguments = self.task, self.held_out, self.chat, self.evaluator_blueprint, self.config.eval
-        return replace(role, build=partial(roles.GameEvaluator, *arguments, self.config.seed))
 
 
 class _ServedGameModel(ServingLanguageModel):

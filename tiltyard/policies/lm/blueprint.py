@@ -19,7 +19,7 @@ from tiltyard.policies.lm.config import TextConfig
 from tiltyard.policies.lm.given_adapter import adapter_tokenizer, resolve_adapter
 from tiltyard.policies.lm.lora import adapted_layers, layer_widths
 from tiltyard.policies.lm.memory import MemoryEstimate, MemoryPlan
-from tiltyard.policies.lm.network import VALUE_HEAD, LanguageModel, value_head
+from tiltyard.policies.lm.network import AUXILIARY, VALUE_HEAD, LanguageModel, value_head
 from tiltyard.policies.lm.quantisation import Quantisation
 from tiltyard.policies.lm.reward_memory import RewardModelSize, with_reward_models
 from tiltyard.policies.lm.source import CausalLM, ModelSource
@@ -122,7 +122,8 @@ class ModelSpec:
 
     def prepare_weights(self, weights: Weights, source: str) -> Weights:
         """Check stored weights against the model, and add or drop a value head as needed."""
-        body = {name: array for name, array in weights.items() if not name.startswith(VALUE_HEAD)}
+        others = VALUE_HEAD, AUXILIARY
+        body = {name: array for name, array in weights.items() if not name.startswith(others)}
         check_shapes(trained_shapes(self.model, self.config), body, source)
         if not self.config.has_value_head:
             return body

@@ -51,6 +51,7 @@ class LoRALinear(nn.Module):
         self.lora_A = nn.Parameter(torch.empty(rank, inputs).uniform_(-bound, bound))
         self.lora_B = nn.Parameter(torch.zeros(outputs, rank))
         self._scale = alpha / rank
+        self._is_plain = not (isinstance(base, QuantisedLinear) or is_packed(base))
 
     def __getattr__(self, name: str) -> Tensor | nn.Module:
         """Some models read their layers' weights."""
@@ -58,11 +59,23 @@ class LoRALinear(nn.Module):
         return super().__getattr__(name) if owner is None else getattr(owner, name)
 
     def forward(self, inputs: Tensor) -> Tensor:
+        if self._is_quicker_merged(inputs):
+            weight = self.base.get_parameter("weight")
+            weight = weight.T if isinstance(self.base, nn.Linear) else weight
+            merged = torch.addmm(weight, self.lora_A.T, self.lora_B.T, alpha=self._scale)
+            return nn.functional.linear(inputs, merged.T, self.base.bias)  # type: ignore[arg-type]
         outputs: Tensor = self.base(inputs)
         down, up = self.lora_A.to(outputs.dtype), self.lora_B.to(outputs.dtype)
         narrow = inputs.reshape(-1, inputs.shape[-1]) @ down.T
         flat = outputs.reshape(len(narrow), -1)
         return torch.addmm(flat, narrow, up.T, alpha=self._scale).view(outputs.shape)
+
+    def _is_quicker_merged(self, inputs: Tensor) -> bool:
+        """With more rows than the layer is wide, merging costs less than a pass through A and B."""
+        if torch.is_grad_enabled() or not self._is_plain:
+            return False
+        is_exact = inputs.is_cpu and inputs.dtype == self.base.weight.dtype == torch.float32
+        return is_exact and inputs.numel() > inputs.shape[-1] ** 2
 
 
 def adapted_layers(model: CausalLM, config: TextConfig) -> dict[str, nn.Module]:

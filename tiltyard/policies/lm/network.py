@@ -27,6 +27,7 @@ from tiltyard.policies.lm.source import CausalLM, ModelSource
 
 _Batch = Sequence[TokenSequence]
 VALUE_HEAD = "value_head."
+AUXILIARY = "auxiliary."  # This begins the names of weights that are trained beside the model.
 # Roles in one process share one copy of the frozen base model, for as long as any of them lives.
 _backbones: WeakValueDictionary[str, CausalLM] = WeakValueDictionary()
 

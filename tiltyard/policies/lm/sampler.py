@@ -77,3 +77,27 @@ class LocalSampler:
         )
         self.network.generate(prompts, sampler)
         return [TokenSequence.of(ids, *sampler.result(row)) for row, ids in enumerate(prompts)]
+
+
+class GreedyCache:
+    """A sampler that completes each greedy request only once. Its weights must not change.
+
+    It forgets all that it has kept once that is more than `size` completions.
+    """
+
+    def __init__(self, sampler: Sampler, size: int = 2**15) -> None:
+        self._sampler, self._size = sampler, size
+        self._kept: dict[tuple[bytes, int], TokenSequence] = {}
+
+    def complete(
+        self, requests: Sequence[TurnRequest], end_ids: Collection[int]
+    ) -> list[TokenSequence]:
+        """Return each completion. Requests that are not all greedy go straight to the sampler."""
+        if any(request.temperature for request in requests):
+            return self._sampler.complete(requests, end_ids)
+        if len(self._kept) > self._size:
+            self._kept.clear()
+        keys = [(request.prompt.tobytes(), request.limit) for request in requests]
+        new = {key: one for key, one in zip(keys, requests, strict=True) if key not in self._kept}
+        self._kept.update(zip(new, self._sampler.complete([*new.values()], end_ids), strict=True))
+        return [self._kept[key] for key in keys]

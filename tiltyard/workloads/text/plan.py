@@ -213,7 +213,7 @@ class TextPlan(Plan):
         saved = len(range(index, self.config.samples.groups, actors))
         share = DataShard(index, actors, groups, begun, saved)
         feed = self._feed(share)
-        collector, problems = (FedCollector, ()) if feed else (TextCollector, self._packed)
+        collector, problems = self._collector_maker(has_feed=bool(feed))
         arguments = self.task, problems, self.chat, self.collector_blueprint, share
         spare_threads = 1 if collect.max_lag else self.learner_threads // actors
         role = Role(
@@ -228,6 +228,10 @@ class TextPlan(Plan):
             feed=feed,
         )
         return self._beside_learner(role, index) if self.shared else role
+
+    def _collector_maker(self, *, has_feed: bool) -> tuple[Any, Sequence[Problem]]:
+        """Return the collector's class, and the problems that it is given at the start."""
+        return (FedCollector, ()) if has_feed else (TextCollector, self._packed)
 
     def _feed(self, share: DataShard) -> ProblemFeed | None:
         """Problems that stay on the disk are sent a few at a time, and others all at once."""
