@@ -64,7 +64,7 @@ def _score(name: str, plans: Path, store: Path, seed: int) -> list[str]:
 def main(seeds: list[int], names: list[str]) -> int:
     """After `benchmarks.monster`, whose first seed leaves the vampire's adapter."""
     subprocess.run(["make", "--quiet", "-C", ROOT / "examples/mine"], check=True)
-    lines, store = [], RESULTS / "scores" / "families-seed0"
+    lines, store = [], RESULTS / "monster/monster-seed0/families"
     for name in names:
         recipe, *keys = NEWCOMERS[name]
         plans = trained(recipe, 0, "stages=[generate,curate]", *keys, name=f"{name} plans")[0]

@@ -11,7 +11,7 @@ lore:
 compare:
   recipe: game
 generate:  # a game in another process is slower to play, and this one is soon learned
-  scenarios: 300
   practice: 2_000_000
+stages.refine.stop.steps: 3_000_000
 aws:
   include: game.yaml  # which the program reads

@@ -4,3 +4,5 @@ env:
   kwargs:
     species: vampire
     scenarios: scenarios.yaml
+generate:
+  scenarios: 1000  # There are many more kinds of fight than in the arena's last lesson.

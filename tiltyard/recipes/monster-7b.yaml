@@ -35,3 +35,4 @@ stages:
     env.count: 64
     collect: {gpus: 1, max_lag: 0}
     learner.device: cpu
+  - refine

@@ -1,4 +1,4 @@
-# monster, and then PPO refines the distilled policy while keeping near it.
+# monster, with a KL penalty that keeps the refined network near the distilled one.
 extend: monster
 stages:
   - generate
@@ -8,16 +8,4 @@ stages:
   - rlvr
   - distil
   - name: refine
-    policy:
-      name: ppo
-      start_kl_coef: 0.1
-      lr: {start: 3e-4, end: 0}
-      epochs: 2
-      minibatch: 2048
-      target_kl: null
-      hidden: [96, 96]
-      activation: relu
-    env.count: 256
-    curriculum.enabled: false
-    collect: {actors: 1, steps: 64, max_lag: 1}
-    stop.steps: 1_000_000
+    policy.start_kl_coef: 0.1

@@ -14,7 +14,7 @@ compare:
   recipe: arena
 stages:
   - name: generate
-    generate.scenarios: 1000
+    generate.scenarios: 300
   - curate
   - name: sft
     policy.lr: {start: 5e-3, end: 0}
@@ -58,6 +58,24 @@ stages:
     collect: {actors: 1, steps: 32, max_lag: 1}
     eval.every: 10
     stop.updates: 60
+    targets:
+      success_rate: {min: 0.85}
+      violation_rate: {max: 0}
+  - name: refine  # as in the recipe refine, from the distilled network
+    policy:
+      name: ppo-lagrangian
+      lr: {start: 2e-3, end: 0}
+      epochs: 2
+      minibatch: 512
+      gamma: 0.996
+      gae_lambda: 0.9
+      target_kl: null
+      normalise_rewards: true
+    env.count: 256
+    curriculum.enabled: false
+    collect: {actors: 1, steps: 64, max_lag: 1}
+    eval.every: null
+    stop.steps: 8_000_000
     targets:
       success_rate: {min: 0.85}
       violation_rate: {max: 0}

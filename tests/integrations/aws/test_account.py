@@ -23,6 +23,7 @@ MEETING = {
     "srl": {"similarity": 0.85},
     "rlvr": {"success_rate": 0.9, "mean_return": 1, "reward_variance": 0.1, "violation_rate": 0},
     "distil": {"success_rate": 0.9, "violation_rate": 0},
+    "refine": {"success_rate": 0.9, "violation_rate": 0},
 }
 
 
@@ -101,7 +102,7 @@ def test_monster_7b_hands_each_stage_the_last_ones_model(aws, command):
     printed = command("status", "plan", "--follow").stdout
     jobs = [one for name, one in aws.requests if name == "CreateTrainingJob"]
     types = {one["HyperParameters"]["stage"]: one["ResourceConfig"]["InstanceType"] for one in jobs}
-    assert list(types) == ["generate", "curate", "sft", "srl", "rlvr", "distil"]
+    assert list(types) == ["generate", "curate", "sft", "srl", "rlvr", "distil", "refine"]
     assert (types["srl"], types["rlvr"]) == ("ml.g5.2xlarge", "ml.p4d.24xlarge")
     for earlier, job in pairwise(jobs):
         (channel,) = job["InputDataConfig"]

@@ -20,7 +20,7 @@ from tiltyard.policies.gpu import GPU
 from tiltyard.runs.folder import RunFolder
 from tiltyard.workloads.base import Machine, make_plan
 
-STAGES = ["generate", "curate", "sft", "srl", "rlvr", "distil"]
+STAGES = ["generate", "curate", "sft", "srl", "rlvr", "distil", "refine"]
 
 
 @pytest.fixture(scope="module")
@@ -49,10 +49,11 @@ def weights(run):
 def test_every_stage_is_evaluated_and_set_beside_the_others(plodder):
     for stage in STAGES:
         found = json.loads(cli_here("eval", plodder / stage, "--json"))
-        assert found.keys() >= {"similarity", "mean_return", "violation_rate", "success_rate"}
+        assert found.keys() >= {"mean_return", "violation_rate", "success_rate"}
+        assert ("similarity" in found) == (stage != "refine")
         assert (found["violation_rate"], found["lore_adherence"]) == (0, 1), stage
         assert found["success_rate"] == 1
-        assert stage in STAGES[:2] or found["similarity"] > 0.9
+        assert stage not in STAGES[2:6] or found["similarity"] > 0.9
     compared = {row["name"]: row for row in status(plodder)["comparison"]}
     assert list(compared) == ["random", "planner", *STAGES[2:], "game"]
     assert compared["random"]["success_rate"] < 1
@@ -126,13 +127,15 @@ def test_a_resume_refuses_a_key_for_a_stage_that_it_has_gone_past(plodder):
 
 def test_a_weakness_in_the_lore_alone_changes_the_distilled_policy(tmp_path):
     def jumps(name, lore):
-        keys = LEARNING | {"stages": ["generate", "curate", "sft", "distil"]}
+        keys = LEARNING | {"stages": ["generate", "curate", "sft", "distil", "refine"]}
         keys |= {"env.kwargs.options": {"declaration": TAUGHT.replace("> 0.5", ">= 0")}}
         train_monster(tmp_path / name, keys, lore)
         return JUMP in actions_taken(tmp_path / name)
 
     assert jumps("bold", "# Climber\n\nIt is thin.")
     assert not jumps("fearful", "# Climber\n\nIt is thin. It fears the wind.")
+    policies = [status(tmp_path / name / "refine")["policy"] for name in ("bold", "fearful")]
+    assert policies == ["ppo", "ppo-lagrangian"]  # The first lore has no behaviour.
 
 
 def test_training_from_the_runs_own_config_repeats_it(tmp_path, run):
@@ -231,7 +234,7 @@ def test_the_example_game_goes_through_the_same_pipeline(tmp_path, run):
     keys |= {"policy.practice": 64, "policy.head_start": 0}
     keys["policy.model_kwargs"] = {"width": 64, "layers": 1}
     tiltyard.train(tmp_path / "monster.yaml", keys, out=run, local=True, quiet=True)
-    assert [stage["state"] for stage in status(run)["stages"]] == ["finished"] * 6
+    assert [stage["state"] for stage in status(run)["stages"]] == ["finished"] * 7
     assert len(yaml.safe_load((run / "distil/lore.yaml").read_text())["rules"]) >= 2
 
 

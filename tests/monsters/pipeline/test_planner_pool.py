@@ -31,6 +31,17 @@ def test_a_lost_planner_is_replaced_and_its_call_is_made_again():
     assert events == [("recovery", "It has gone. Replacing planner 1.")]
 
 
+def test_other_work_runs_once_after_every_call_has_been_issued():
+    order = []
+    role = Role("planner", lambda: order, 0)
+    with closing(LocalBackend()) as backend:
+        planners = Planners(backend, [role], StopSignals())
+        calls = [("append", number) for number in range(3)]
+        list(planners.answers(calls, lambda: order.append("other")))
+    assert order.count("other") == 1
+    assert order.index("other") >= 2
+
+
 def test_a_call_that_keeps_losing_planners_ends_the_run():
     with pytest.raises(RunFailed, match=r"lost planner . 5 times in a row"):
         square_all(range(6), fatal=[2] * 99)

@@ -1,6 +1,7 @@
 """The requests and replies of version 1 of docs/game-protocol.md, whatever carries them."""
 
 import json
+import math
 import struct
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -29,7 +30,7 @@ class Reply:
 
     def array(self, dtype: str, *shape: int) -> Array:
         """Read an array of this shape."""
-        count = int(np.prod(shape))
+        count = math.prod(shape)
         start = self._offset
         self._offset += count * np.dtype(dtype).itemsize
         if min(shape) < 0 or self._offset > len(self._content):

@@ -15,7 +15,12 @@ from tiltyard.monsters.game.env import GameEnvBase, game_class, with_rules
 from tiltyard.monsters.game.match import Match, MatchConfig
 from tiltyard.monsters.game.observations import Observer
 from tiltyard.monsters.game.outline import GameLayout
-from tiltyard.monsters.game.scenarios import SettingsSampler, Situation, default_groups
+from tiltyard.monsters.game.scenarios import (
+    SettingsSampler,
+    Situation,
+    default_groups,
+    held_out_part,
+)
 from tiltyard.monsters.game.source import GameSource
 from tiltyard.monsters.rules.file import RuleFile, RulesConfig
 
@@ -106,6 +111,11 @@ class GameSpec:
             return self
         match_config = self.match_config._replace(lore=RuleFile.of(text, "the lore"))
         return replace(self, match_config=match_config, files={**self.files, "lore": text})
+
+    def held_out(self) -> Self:
+        """Return the spec that plays the held-out part of its scenarios."""
+        scenarios = held_out_part(self.match_config.scenarios)
+        return replace(self, match_config=self.match_config._replace(scenarios=scenarios))
 
     @property
     def files_to_keep(self) -> dict[str, str]:

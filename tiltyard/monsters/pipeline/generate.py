@@ -97,8 +97,11 @@ class GenerateStage(PlannerStage):
 
     config_type = GenerateRun
     config: GenerateRun
+    # The search practises on one core, and the driver may use the others for this meanwhile.
+    while_practising: Callable[[], None] | None = None
 
     def check(self) -> None:
+        self.config.refuse_held_out()
         if not _has_planned(self._folder):
             game = GameSpec.find(self.config.env, self.config.rules)
             game.require_restoring()
@@ -135,7 +138,8 @@ class GenerateStage(PlannerStage):
                 with site.backend(signals) as backend:
                     roles = generation.roles(local=site.local)
                     callbacks = recorder.log_event, lambda actors: recorder.update(actors=actors)
-                    generation.run(Planners(backend, roles, signals, *callbacks), recorder)
+                    planners = Planners(backend, roles, signals, *callbacks)
+                    generation.run(planners, recorder, self.while_practising)
             except Cancelled:
                 raise signals.stopped() from None
             finally:
@@ -175,8 +179,13 @@ class Planners(ActorPool):
         for role in roles:
             self._start_actor(role, lambda _, same=role: same)  # type: ignore[misc]
 
-    def answers(self, calls: Sequence[tuple[Any, ...]]) -> Iterator[Any]:
-        """Yield the calls' results in order. A call is a method's name, then its arguments."""
+    def answers(
+        self, calls: Sequence[tuple[Any, ...]], meanwhile: Callable[[], None] | None = None
+    ) -> Iterator[Any]:
+        """Yield the calls' results in order. A call is a method's name, then its arguments.
+
+        `meanwhile` runs once, as soon as every call has been issued.
+        """
         waiting, results = deque(range(len(calls))), dict[int, Any]()
         running: dict[Future, tuple[Actor, int]] = {}
         for wanted in range(len(calls)):
@@ -187,6 +196,9 @@ class Planners(ActorPool):
                     if waiting and slot.location and slot.actor not in busy:
                         index = waiting.popleft()
                         running[slot.actor.call(*calls[index])] = slot.actor, index
+                if meanwhile and not waiting:
+                    meanwhile()
+                    meanwhile = None
                 starting = self._starting()
                 for future in self._backend.wait([*running, *starting], POLL_SECONDS):
                     if future in starting:
@@ -269,12 +281,16 @@ class _Generation:
             fights = planner.concurrency if planner.url else 1
         return max(1, fights // self.config.generate.variants)
 
-    def run(self, planners: Planners, recorder: StageRecorder) -> None:
+    def run(
+        self, planners: Planners, recorder: StageRecorder, meanwhile: Callable[[], None] | None
+    ) -> None:
         """Plan the scenarios that are still missing, and then score the planner."""
         config, folder = self.config.generate, recorder.folder
         if not (self.config.teachers.planner.model or _has_planned(folder)):
             recorder.console.show_status(f"Practising for {config.practice:,} ticks")
-            (weights,) = planners.answers([("practise", config.practice, self.config.seed)])
+            (weights,) = planners.answers(
+                [("practise", config.practice, self.config.seed)], meanwhile
+            )
             write_atomically(folder.path / PRIOR, save({"weights": weights}))
         prior = self.read_prior(folder)
         path = folder.fetch(trajectories.FILE)
@@ -371,7 +387,7 @@ def _describe_planning(status: Mapping[str, Any]) -> str:
         f"{format_duration(status['seconds'])}. {made['acceptance_rate']:.1%} of the proposals "
         f"were accepted, {made['revision_rate']:.1%} of the steps were revised, and "
         f"{made['given_up_rate']:.1%} of the fights were given up.\n"
-        f"The planner wins {scores['success_rate']:.1%} of {scores['episodes']:,} held-out fights."
+        f"The planner wins {scores['success_rate']:.1%} of {scores['episodes']:,} new fights."
     )
 
 

@@ -71,7 +71,7 @@ class StageRecorder:
         self.console.log_event(kind, message)
 
     def score(self, scores: Metrics) -> None:
-        """Record the stage's scores on the held-out fights."""
+        """Record the stage's scores on fights that it was not made from."""
         self.update(scores=scores, best={"mean_return": scores["mean_return"]})
 
     @contextmanager

@@ -1,22 +1,17 @@
 """A monster's pipeline, whose stages hand on a game, data, weights or a teacher.
 
-At the end, it sets the stages beside random play, the planner and a baseline.
+At the end, it sets the stages beside random play, the planner and plain PPO.
 """
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
-
-from tiltyard.core import seeds
-from tiltyard.core.config import Section
-from tiltyard.core.errors import BadInput
-from tiltyard.core.payloads import Metrics, Tally
+from tiltyard.core.errors import BadInput, Stopped
 from tiltyard.loop.local import Globals
 from tiltyard.monsters.game.spec import GameSpec
+from tiltyard.monsters.pipeline.comparison import REFINING, SIDE_RUNS, CompareConfig, Comparison
 from tiltyard.monsters.pipeline.families import FamiliesConfig, FamilyStore, folder_name
 from tiltyard.monsters.pipeline.generate import GenerateStage
 from tiltyard.monsters.pipeline.planner_stages import CurateStage, PlannerStage
@@ -25,12 +20,8 @@ from tiltyard.monsters.teachers.trajectories import FILE
 from tiltyard.monsters.workloads.config import GameConfig
 from tiltyard.monsters.workloads.text import GameLanguageModel, GameTextRun
 from tiltyard.policies.lm.blueprint import trained_shapes
-from tiltyard.runs.approval_gate import approved_config
 from tiltyard.runs.folder import RunFolder
 from tiltyard.runs.paths import join_location
-from tiltyard.runs.report.charts import MISSING
-from tiltyard.runs.report.page import template
-from tiltyard.runs.status import new_status
 from tiltyard.training import pipeline
 from tiltyard.training.configure import (
     configure,
@@ -40,15 +31,13 @@ from tiltyard.training.configure import (
 )
 from tiltyard.training.console import Console
 from tiltyard.training.keys import Keys, key_head, merge, nest
-from tiltyard.training.launch import Site, check_observers, launch
+from tiltyard.training.launch import Site, check_observers
 from tiltyard.training.pipeline import CheckedStage, Pipeline, PreviousStage, Stage, stage_of
-from tiltyard.training.recipe import Recipe, find_recipe, read_recipe
-from tiltyard.training.stage_status import best_scores, stage_excerpt, stage_summaries
-from tiltyard.training.stored import evaluate
+from tiltyard.training.recipe import Recipe
+from tiltyard.training.stage_status import best_scores
 from tiltyard.workloads.base import Workload, find_manifest
 from tiltyard.workloads.estimate import Estimate
 
-BASELINE = "baseline"  # the folder of compare.recipe's run
 _PLANNER_STAGES: dict[str, type[PlannerStage]] = {"generate": GenerateStage, "curate": CurateStage}
 _TEXT, _CONTROL = _TRAINING = "text", "control"
 # These kinds of stage take a key or a section. Every kind takes the others.
@@ -71,25 +60,8 @@ _INPUTS = {
     _CONTROL: ("policy.teacher", _TEXT),
 }
 _GAME_KEYS = ("env.id", "env.module", "env.kwargs.", "rules.file", "rules.penalty")
-_RANDOM_FIGHTS = 1024  # at most
-_COLUMNS = {
-    "success_rate": "Wins",
-    "violation_rate": "Violations",
-    "lore_adherence": "Lore adherence",
-    "similarity": "Similarity",
-    "same_move": "Same move",
-    "reward": "Reward",
-    "episodes": "Fights",
-}
-_FORMS = {"similarity": ".3f", "reward": ".3f", "episodes": ","}
-_Row = Mapping[str, Any]
-
-
-class CompareConfig(Section):
-    """The keys `compare.*`."""
-
-    recipe: str | None = None  # trained after the last stage, where the first is generate
-    run: str | None = None  # one that is trained already, in its place
+_FIGHT_KEYS = (*_GAME_KEYS, "seed")
+_USUAL_POLICIES = ("sft", "srl", "rlvr", "expert-iteration", "distil", REFINING)
 
 
 def make_monster_pipeline(recipe: Recipe) -> Pipeline:
@@ -100,7 +72,7 @@ def make_monster_pipeline(recipe: Recipe) -> Pipeline:
 
 
 class MonsterPipeline(Pipeline):
-    """Runs generate, curate, a language model's stages and distil, and compares them at the end."""
+    """Runs generate, curate, a language model's stages and a network's, and then compares them."""
 
     def __init__(self, recipe: Recipe) -> None:
         self._kinds = {name: _kind(stage_of(recipe, name)) for name in recipe.stage_names()}
@@ -109,7 +81,14 @@ class MonsterPipeline(Pipeline):
         self._families = FamiliesConfig.read(values.get("families", {}), "families")
         self._compare = CompareConfig.read(values.get("compare", {}), "compare")
         self._store = FamilyStore(self._families.store) if self._families.store else None
+        self._folder: RunFolder | None = None
         self._texts = [name for name, kind in self._kinds.items() if kind == _TEXT]
+
+    def run(
+        self, folder: RunFolder, console: Console, site: Site, only: str | None = None
+    ) -> dict[str, Any]:
+        self._folder = None if only else folder  # A stage that runs alone trains no baseline.
+        return super().run(folder, console, site, only)
 
     def workloads(self) -> list[Workload[Any]]:
         if len(self.stages) > 1 or self._kinds[self.names[0]] in _PLANNER_STAGES:
@@ -122,7 +101,7 @@ class MonsterPipeline(Pipeline):
         stages = [stage_of(self.recipe, name) for name in self._kinds]
         trained = [stage for stage in stages if self._kinds[stage.name] in _TRAINING]
         known = {stage.name: policy_keys(stage.recipe.keys) for stage in trained}
-        usual = (policy_keys({"policy.name": name}) for name in ("sft", "srl", "rlvr", "distil"))
+        usual = (policy_keys({"policy.name": name}) for name in _USUAL_POLICIES)
         anywhere = set().union(*known.values(), *usual)
         written = self.recipe.own | self.recipe.overrides
         pruned = []
@@ -140,13 +119,9 @@ class MonsterPipeline(Pipeline):
             raise BadInput("families.start needs families.store, the folder that has the families.")
         if self._store and self._texts and self._texts[-1] in configs:
             self._store.check(configs[self._texts[-1]]["policy"], self._families.start)
-        if BASELINE in configs:
-            raise BadInput(f"{BASELINE} is the folder of compare.recipe: rename that stage.")
-        if self._compare.run:
-            other = RunFolder.existing(self._compare.run)
-            approved_config(other.checkpoints.choose("best").config, other)
-        elif self._compare.recipe:
-            find_recipe(self._compare.recipe)
+        for name in (name for name in SIDE_RUNS if name in configs):
+            raise BadInput(f"{name} is the folder of a run to compare with: rename that stage.")
+        self._compare.check()
         return {"families": self._families.model_dump(), "compare": self._compare.model_dump()}
 
     def _hand_over(self, stage: Stage, previous: PreviousStage | None, folder: RunFolder) -> Stage:
@@ -222,13 +197,33 @@ class MonsterPipeline(Pipeline):
     ) -> dict[str, Any]:
         if build := _PLANNER_STAGES.get(self._kinds[stage.name]):
             with folder.claim(resume=folder.has_begun()):
-                return build(stage.recipe, folder).run(console, site)
+                planner_stage = build(stage.recipe, folder)
+                if isinstance(planner_stage, GenerateStage) and self._trains_baseline_early(site):
+                    train = partial(self._train_baseline, folder, console, site)
+                    planner_stage.while_practising = train
+                return planner_stage.run(console, site)
         if self._store and [stage.name] == self._texts[:1] and not folder.has_begun():
             stage = self._start_from_family(self._store, stage, console)
+        if stage.recipe.keys.get("policy.name") == REFINING:
+            stage = _without_missing_lore(stage, folder, console)
         status = super()._run_stage(stage, folder, console, site)
         if self._store and [stage.name] == self._texts[-1:]:
             _keep_family(self._store, folder, console)
         return status
+
+    def _trains_baseline_early(self, site: Site) -> bool:
+        """Say whether the baseline can train on the cores that practice leaves idle."""
+        first, last = (
+            {key: value for key, value in stage.recipe.keys.items() if key.startswith(_FIGHT_KEYS)}
+            for stage in (self.stages[0], self.stages[-1])
+        )
+        return bool(self._folder) and site.has_collectors_here and first == last
+
+    def _train_baseline(self, generate: RunFolder, console: Console, site: Site) -> None:
+        assert self._folder
+        self._comparison(PreviousStage.at(generate), self._folder, console).train_baseline(site)
+        if site.signal:  # It came as the baseline ended.
+            raise Stopped(site.signal)
 
     def _start_from_family(self, store: FamilyStore, stage: Stage, console: Console) -> Stage:
         start, keys = self._families.start, stage.recipe.keys
@@ -246,35 +241,23 @@ class MonsterPipeline(Pipeline):
         last = PreviousStage.at(folder.stage(self.names[-1]))
         if site.signal or "eval" not in last.config or not last.config.get("env"):
             return super()._finish(folder, console, site)
-        episodes, seed = last.config["eval"]["episodes"], last.config["seed"]
-        keys = _game_keys(last) | {"seed": seed, "eval.episodes": episodes}
-        keys |= {"python_path": last.config["python_path"]}
         try:
-            random = {"name": "random"} | _score_random_play(_open_game(keys), seed, episodes)
+            comparison = self._comparison(last, folder, console)
         except BadInput:  # Its stages play no game.
             return super()._finish(folder, console, site)
-        baselines = self._score_baselines(keys, folder, console, site)
-        return console.show_summary(folder, _write_comparison(folder, random, baselines))
+        return console.show_summary(folder, comparison.run(site))
 
-    def _score_baselines(
-        self, keys: Keys, parent: RunFolder, console: Console, site: Site
-    ) -> list[dict[str, Any]]:
-        """Evaluate `compare.run`, or train `compare.recipe`, in the game that `keys` describe."""
-        if run := self._compare.run:
-            return [{"name": RunFolder.existing(run).path.name} | evaluate(run, keys).metrics()]
-        kinds = list(self._kinds.values())
-        if not (self._compare.recipe and kinds[0] == "generate" and kinds[-1] == _CONTROL):
-            return []
-        path, folder = find_recipe(self._compare.recipe), parent.stage(BASELINE)
-        if folder.read_status().get("state") != "finished":
-            console.log_event("note", f"\nTo compare with: {path.stem}")
-            overrides = self.recipe.overrides
-            limits = {key: overrides[key] for key in overrides if key.startswith("stop.")}
-            with folder.claim(resume=folder.has_begun()):
-                given = limits if folder.has_begun() else keys | limits
-                site.callbacks = ()  # They are for the stages, which have all ended.
-                launch(read_recipe(path).with_overrides(given), folder, console, site)
-        return [{"name": path.stem, "page": f"{BASELINE}/report.html"} | best_scores(folder)]
+    def _comparison(self, stage: PreviousStage, folder: RunFolder, console: Console) -> Comparison:
+        """Return the run's comparison, in the game that `stage` plays."""
+        stored, kinds = stage.config, list(self._kinds.values())
+        keys = _game_keys(stage) | {"eval.episodes": stored["eval"]["episodes"]}
+        keys |= {"seed": stored["seed"], "python_path": stored["python_path"]}
+        given = self.recipe.overrides
+        limits = {key: given[key] for key in given if key.startswith("stop.")}
+        config, is_whole = self._compare, kinds[0] == "generate" and kinds[-1] == _CONTROL
+        if config.run or not is_whole:
+            config = config.model_copy(update={"recipe": None})
+        return Comparison(config, folder, stored, _open_game(keys), keys, limits, console)
 
 
 def _kind(stage: Stage) -> str:
@@ -320,6 +303,16 @@ def _input_keys(kind: str, keys: Keys, previous: PreviousStage) -> Keys:
     raise BadInput(f"It follows {wanted}, and not {folder.path.name}. Or give {key}.")
 
 
+def _without_missing_lore(stage: Stage, folder: RunFolder, console: Console) -> Stage:
+    """Let plain PPO refine a monster whose lore has no behaviour to keep to."""
+    keys = merge(folder.read_config()) if folder.has_begun() else stage.recipe.keys
+    if keys.get("env.kwargs.lore"):
+        return stage
+    console.log_event("note", "The lore has no behaviours, so this stage trains only to win.")
+    recipe = stage.recipe.without(lambda key: key.startswith("policy.lore_"))
+    return Stage(stage.name, recipe.with_overrides({"policy.name": "ppo"}))
+
+
 def _keep_family(store: FamilyStore, folder: RunFolder, console: Console) -> None:
     game = _open_game(_game_keys(PreviousStage.at(folder)))
     moves = read_card(folder.read_config()["task"]["data"])["moves"]
@@ -336,53 +329,3 @@ def _open_game(keys: Keys) -> GameSpec:
     values = nest(merge(keys))
     config = GameConfig.read({"env": values["env"], "rules": values.get("rules", {})}, "")
     return GameSpec.find(config.env, config.rules)
-
-
-def _write_comparison(folder: RunFolder, random: _Row, baselines: Sequence[_Row]) -> list[str]:
-    """Write a finished run's status and report with the table, and return the table's lines."""
-    rows = [
-        {key: row.get(key) for key in ("name", "page", *_COLUMNS)}
-        for row in (random, *_stage_rows(folder), *baselines)
-    ]
-    status = new_status("finished", stages=stage_summaries(folder), comparison=rows)
-    values = {"name": folder.path.name, "status": status, "columns": _COLUMNS, "cells": _cells}
-    values["excerpt"] = stage_excerpt(folder)
-    folder.write_status(status, partial(template("side_by_side.html", __package__).render, values))
-    table = [["", *_COLUMNS.values()], *([str(row["name"]), *_cells(row)] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    lines = (
-        "  ".join([name.ljust(widths[0]), *map(str.rjust, rest, widths[1:])])
-        for name, *rest in table
-    )
-    return [line.replace(MISSING, "-") for line in lines]
-
-
-def _score_random_play(game: GameSpec, seed: int, episodes: int) -> Metrics:
-    """Score a random legal action at every tick, as `eval --baseline random` does."""
-    count, first = min(episodes, _RANDOM_FIGHTS), seeds.first_evaluation_seed(seed)
-    match, rng = game.open(count), seeds.generator(seed, "random play")
-    tally, going = Tally(), np.ones(count, bool)
-    with closing(match.game):
-        match.begin(range(first, first + count))
-        while going.any():
-            masks = match.observation.masks
-            turn = match.step((rng.random(masks.shape) * masks).argmax(1), [0] * len(match.over))
-            for row in np.flatnonzero(going & (turn.terminated | turn.truncated)).tolist():
-                tally.add(match.metrics_of(turn.info, row))
-                going[row] = False
-    return {"episodes": count, **tally.means()}
-
-
-def _cells(row: _Row) -> list[str]:
-    values = ((row.get(key), _FORMS.get(key, ".1%")) for key in _COLUMNS)
-    return [MISSING if value is None else format(value, form) for value, form in values]
-
-
-def _stage_rows(folder: RunFolder) -> Iterator[_Row]:
-    for name in folder.stage_names():
-        config, scores = folder.stage(name).read_config(), best_scores(folder.stage(name))
-        row = {"name": "planner" if "generate" in config else name, "page": f"{name}/report.html"}
-        if "generate" in config or "task" in config:  # Their return is the verifier's reward.
-            yield scores | row | {"reward": scores.get("mean_return")}
-        elif "curate" not in config:  # A network writes no text, so only its move can be alike.
-            yield scores | row | {"similarity": None, "same_move": scores.get("similarity")}

@@ -6,6 +6,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from itertools import combinations
 from pathlib import Path
 from statistics import median_low
@@ -41,6 +42,7 @@ _DECIMAL = re.compile(r"\d+\.\d+")
 _RARE = 0.05  # Balancing against a group under this share of the largest would leave too little.
 _MIN_RETURN_GAP = 0.02  # in the game's own return, between variants with the same reward
 _EXAMPLES = 3
+_REMEMBERED = 2**14  # A planner repeats a few thousand replies, and lines of a prompt.
 
 
 class CurateConfig(Section):
@@ -58,11 +60,8 @@ class _Fight(Trajectory):
 
     place: str
     actions: list[dict[str, Any]]
+    moves: list[str]  # each action without its reason and what it expects
     key: str  # a hash of its content
-
-    def move(self, number: int) -> str:
-        action = self.actions[number]
-        return json.dumps([action["type"], action["params"], action["timing"]], sort_keys=True)
 
 
 class _Example(NamedTuple):
@@ -103,6 +102,8 @@ class _DropLog:
 def curate_data(files: list[str], out: str, overrides: Overrides) -> dict[str, Any]:
     """Curate these files of trajectories into the new folder `out`, and return the card."""
     keys = {key.removeprefix("curate."): value for key, value in read_overrides(overrides).items()}
+    if "env.kwargs.held_out" in keys:  # Elsewhere, a bare `held_out` is short for that key.
+        keys["held_out"] = keys.pop("env.kwargs.held_out")
     config = CurateConfig.read({"data": files[0], "also": files[1:]} | keys, "curate")
     with staged_folder(require_empty(out)) as folder:
         return curate(config, folder)
@@ -175,18 +176,35 @@ def _parse_fight(row: Row) -> _Fight | str:
     except ValidationError as error:
         problem = error.errors()[0]
         return f"{'.'.join(map(str, problem['loc']))}: {problem['msg'].lower()}"
-    actions = []
+    actions, moves = [], []
     for number, step in enumerate(trajectory.steps, 1):
-        text = step.reply[step_start(step.reply) or 0 :].strip()
-        action = find_action(text) if is_one_action(text) and text != step.reply.strip() else None
-        if action is None or not action.keys() >= set(FIELDS):
+        if (parsed := _parse_reply(step.reply)) is None:
             return f"step {number} is no thought and action with {', '.join(FIELDS)}"
-        actions.append(action)
+        actions.append(parsed[0])
+        moves.append(parsed[1])
     if not actions:
         return "it has no accepted step"
     steps = [(step.prompt, step.reply) for step in trajectory.steps]
     key = _digest(trajectory.species, trajectory.scenario, steps)[:16]
-    return _Fight.model_construct(**dict(trajectory), place=row.place, actions=actions, key=key)
+    added: dict[str, Any] = {"place": row.place, "actions": actions, "moves": moves, "key": key}
+    return _Fight.model_construct(**dict(trajectory), **added)
+
+
+@lru_cache(maxsize=_REMEMBERED)
+def _parse_reply(reply: str) -> tuple[dict[str, Any], str] | None:
+    """Return a reply's action and its move, or None. Equal replies share the action."""
+    text = reply[step_start(reply) or 0 :].strip()
+    action = find_action(text) if is_one_action(text) and text != reply.strip() else None
+    if action is None or not action.keys() >= set(FIELDS):
+        return None
+    return action, json.dumps([action["type"], action["params"], action["timing"]], sort_keys=True)
+
+
+@lru_cache(maxsize=_REMEMBERED)
+def _coarse_line(line: str) -> str:
+    """Return a prompt's line with its numbers to one decimal place, in one case and spacing."""
+    rounded = _DECIMAL.sub(lambda match: f"{round(float(match[0]), 1):g}", line)
+    return " ".join(rounded.lower().split())
 
 
 def _deduplicate(fights: Sequence[_Fight], dropped: _DropLog) -> Iterator[_Example]:
@@ -198,8 +216,8 @@ def _deduplicate(fights: Sequence[_Fight], dropped: _DropLog) -> Iterator[_Examp
     for fight in fights:
         for number, step in enumerate(fight.steps):
             example = _Example(fight, number)
-            rounded = _DECIMAL.sub(lambda match: f"{round(float(match[0]), 1):g}", step.prompt)
-            near_key = " ".join(rounded.lower().split()), fight.move(number)
+            lines = map(_coarse_line, step.prompt.split("\n"))
+            near_key = " ".join(filter(None, lines)), fight.moves[number]
             reasons = {
                 "a trial, not the planner's choice": step.trial,
                 "clearly worse than another move": step.worse,
@@ -249,7 +267,7 @@ def _preference_pairs(fights: Sequence[_Fight]) -> Iterator[tuple[_Example, _Exa
         worse, better = sorted(pair, key=lambda fight: (fight.reward, fight.game_return))
         lead = better.game_return - worse.game_return
         shared = range(min(len(better.actions), len(worse.actions)))
-        number = next((n for n in shared if better.move(n) != worse.move(n)), None)
+        number = next((n for n in shared if better.moves[n] != worse.moves[n]), None)
         if number is None or (better.reward == worse.reward and lead < _MIN_RETURN_GAP):
             continue
         chosen, rejected = _Example(better, number), _Example(worse, number)

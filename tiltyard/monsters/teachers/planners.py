@@ -5,7 +5,7 @@ import re
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import compress, product, starmap
 from typing import Any, NamedTuple
 
@@ -94,7 +94,9 @@ class PlannerRole:
 
     def practise(self, ticks: int, seed: int) -> Array:
         """Train the search's prior for about this many ticks, and return its weights."""
-        prior, match = _MovePrior(self._prompter), self._prompter.spec.open(_FIGHTS)
+        spec = self._prompter.spec  # The prior's moves keep to the lore, which need not be counted.
+        unmeasured = replace(spec, match_config=spec.match_config._replace(lore=None))
+        prior, match = _MovePrior(self._prompter), unmeasured.open(_FIGHTS)
         with closing(match.game):
             trainer = _PriorTrainer(prior, match, seeds.generator(seed, "practice"))
             rounds = -(-ticks // (_FIGHTS * _TICKS))

@@ -26,6 +26,14 @@ class GameConfig(Section):
         game = str(self.env.kwargs.get("game", ""))
         return [*env_references(self.env), game, *super().references]  # type: ignore[misc]
 
+    def refuse_held_out(self) -> None:
+        """Refuse to train on the held-out scenarios, or to choose a checkpoint by them."""
+        if self.env.kwargs.get("held_out"):
+            raise BadInput(
+                "Held-out scenarios are kept from training, and from the choice of its best "
+                "checkpoint. Give held_out=true only to `tiltyard eval`."
+            )
+
     def with_digests(self, files: Mapping[str, str], rules: RuleFile | None) -> Self:
         """Return the config with the digests of the files and the rules that the game uses."""
         digests = {
@@ -71,6 +79,10 @@ class GameConfig(Section):
 
 class GameRun(GameConfig, ControlRun):
     """The config of a control policy in a game."""
+
+    def refuse_held_out(self) -> None:
+        for config in (self, self.for_evaluation()):
+            GameConfig.refuse_held_out(config)
 
 
 def rules_events(rules: RuleFile | None) -> tuple[tuple[str, str], ...]:

@@ -30,6 +30,7 @@ class GameWorkload(ControlWorkload[GameRun]):
     config_type = GameRun
 
     def plan(self, resumed: Checkpoint | None, machine: Machine) -> ControlPlan:
+        self.config.refuse_held_out()
         plan = super().plan(resumed, machine)
         most = plan.environment.most_envs
         if most and self.config.env.count > most * self.config.collect.actors:

@@ -69,6 +69,7 @@ class GameTextWorkload(TextWorkload[GameTextRun]):
     config_type = GameTextRun
 
     def plan(self, resumed: Checkpoint | None, machine: Machine) -> TextPlan:
+        self.config.refuse_held_out()
         config, dataset = self.config, PlannerDataset(self.config.task.data)
         game = GameSpec.find(config.env, config.rules)
         game.require_restoring()
