@@ -5,7 +5,7 @@ policy:
   model: tiltyard.recipes.monster_model:tiny_model
   lora_rank: 32
   lora_alpha: 64
-  temperature: 1
+  temperature: 0.5
   max_new_tokens: 16
   micro_batch_tokens: 8192
 eval:

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from tiltyard.core import seeds
 from tiltyard.core.payloads import Array, Metrics
 from tiltyard.monsters.policy.moves import NO_MOVE
-from tiltyard.monsters.policy.prompts import READY, GamePrompter
+from tiltyard.monsters.policy.prompts import GamePrompter
 from tiltyard.policies import objectives
 from tiltyard.policies.networks.distributions import MASKED_LOGIT
 from tiltyard.policies.networks.normalisers import RunningMoments
@@ -40,7 +40,7 @@ class Expert(nn.Module):
     def __init__(self, prompter: GamePrompter) -> None:
         super().__init__()
         outline, abstraction = prompter.spec.outline, prompter.spec.observer.abstraction
-        self._prompter, self._parts = prompter, torch.from_numpy(prompter.moves.parts)
+        self._parts = torch.from_numpy(prompter.moves.parts)
         seen = np.r_[: _ENTITIES * outline.entity_width, outline.own.start : abstraction.past.start]
         facts = [outline.features.index(name) for name in prompter.facts]
         self._columns = np.array(list(dict.fromkeys([*facts, *seen.tolist()])))
@@ -60,13 +60,10 @@ class Expert(nn.Module):
         scale = (self.moments.variance + _LEAST_VARIANCE).rsqrt()
         return (inputs - self.moments.mean.float()) * scale.float()
 
-    def scores(self, inputs: Tensor) -> Tensor:
-        """Return [rows, moves] logits, whether the moves are allowed or not."""
-        return self.actor(self._standardise(inputs)) @ self._parts  # type: ignore[no-any-return]
-
     def log_probs(self, inputs: Tensor, allowed: Tensor) -> Tensor:
         """Return [rows, moves]: the log-probability of each move, among those `allowed`."""
-        return self.scores(inputs).masked_fill(~allowed, MASKED_LOGIT).log_softmax(1)
+        scores: Tensor = self.actor(self._standardise(inputs)) @ self._parts
+        return scores.masked_fill(~allowed, MASKED_LOGIT).log_softmax(1)
 
     def forward(self, inputs: Tensor) -> Tensor:
         """Return the discounted reward that the critic expects from each state on."""
@@ -77,20 +74,11 @@ class Expert(nn.Module):
         """Return the critic's values as an array."""
         return np.asarray(self(inputs).numpy())
 
-    def explain(self, features: Array, masks: Array, moves: Array) -> tuple[list[str], Array]:
-        """Name the fact that does most for each move, and give the favourite out of character too.
-
-        A fact's part is its distance from its mean, times the slope of the move's log-probability.
-        """
-        prompter, inputs = self._prompter, self.inputs(features, masks).requires_grad_()
-        with torch.enable_grad():  # type: ignore[no-untyped-call]
-            log_probs = self.log_probs(inputs, torch.from_numpy(prompter.allowed(features, masks)))
-            (slopes,) = torch.autograd.grad(log_probs[np.arange(len(moves)), moves].sum(), inputs)
-        terms = (slopes * (inputs.detach() - self.moments.mean)).numpy()
-        ready = terms[:, len(self._columns) :].sum(1)
-        largest = np.column_stack([terms[:, : len(prompter.facts)], ready]).argmax(1)
-        names = [*prompter.facts, READY]
-        return [names[index] for index in largest], log_probs.argmax(1).numpy()
+    @torch.no_grad()
+    def rank(self, features: Array, masks: Array, allowed: Array) -> Array:
+        """Return `log_probs` for these observations, as an array."""
+        inputs = self.inputs(features, masks)
+        return np.asarray(self.log_probs(inputs, torch.from_numpy(allowed)).numpy())
 
 
 def _layers(inputs: int, outputs: int) -> nn.Sequential:

@@ -44,6 +44,7 @@ from tiltyard.tasks.solutions import OPEN
 PLAY_METRICS = ("success_rate", "lore_adherence", "violation_rate", "character_rate", "same_move")
 _LEAST_SHARE = 0.04  # A move with less is neither suggested nor trained on.
 _REST_WEIGHT = 0.3  # of each token that follows the statement of the move
+_NO_REASON = "model", ""
 _STAGGER = (
     32  # Fights begin with up to so many of the expert's steps, so that they are not in step.
 )
@@ -178,11 +179,9 @@ class ExpertIterationCollect(TextCollect[ExpertIterationConfig]):
     def _seeds(self, count: int) -> list[int]:
         return list(map(int, self.rng.integers(seeds.TRAINING_SEEDS, size=count)))
 
-    @torch.no_grad()
     def _log_probs(self, fights: FightBatch) -> Array:
-        allowed = torch.from_numpy(self._prompter.in_character(fights.features, fights.masks))
-        inputs = self.expert.inputs(fights.features, fights.masks)
-        return np.asarray(self.expert.log_probs(inputs, allowed).numpy())
+        seen = fights.features, fights.masks
+        return self.expert.rank(*seen, self._prompter.in_character(*seen))
 
     def _weigh(self, fights: FightBatch, attempts: list[list[StepCheck]]) -> tuple[Array, Array]:
         """Return [fights, moves] shares, and how the move with the most changes each stake."""
@@ -201,8 +200,10 @@ class ExpertIterationCollect(TextCollect[ExpertIterationConfig]):
         return shares, branches.changes[rows, shares.argmax(1)]
 
     def _reasons(self, features: Array, masks: Array, moves: Array) -> list[tuple[str, str]]:
-        facts, unconstrained = self.expert.explain(features, masks, moves)
-        reasons = [("practice", fact) for fact in facts]
+        """Only a rule is given as a reason, since the prompt may lack what the expert went by."""
+        allowed = self._prompter.allowed(features, masks)
+        unconstrained = self.expert.rank(features, masks, allowed).argmax(1)
+        reasons = [_NO_REASON] * len(moves)
         for row, reason in self._prompter.rule_reasons(features, masks, moves, unconstrained):
             reasons[row] = reason
         return reasons
@@ -224,7 +225,7 @@ class ExpertIterationCollect(TextCollect[ExpertIterationConfig]):
         group = [Completion([TokenSequence.of(prompt, best.ids)], advantage=weights)]
         for move in np.flatnonzero(shares >= _LEAST_SHARE).tolist():
             if move != best.move:
-                other = self._reply(move, ("model", ""), (0,) * len(self._moves.stakes))
+                other = self._reply(move, _NO_REASON, (0,) * len(self._moves.stakes))
                 weights = np.full(other.stated, shares[move], np.float32)
                 sequence = TokenSequence.of(prompt, other.ids[: other.stated])
                 group.append(Completion([sequence], advantage=weights))

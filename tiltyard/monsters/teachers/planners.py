@@ -3,9 +3,10 @@
 import random
 import re
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import compress, product, starmap
 from typing import Any, NamedTuple
 
@@ -232,30 +233,17 @@ class _SearchPlanner:
         moves = np.where(is_trial, guesses, np.where(is_close, logits, -np.inf).argmax(1))
 
         reasons = [("practice", fact) for fact in self._prior.explain(features, masks, logits)]
-        for index, reason in self._rule_reasons(features, masks, moves):
+        unconstrained = self._prior.best_unconstrained(features, masks)
+        for index, reason in self._prompter.rule_reasons(features, masks, moves, unconstrained):
             reasons[index] = reason
         for index in np.flatnonzero(moves != favourites).tolist():
             passed_over = "/".join(self._moves.paths[self._moves.first[favourites[index]]])
             reasons[index] = "trial" if is_trial[index] else "search", passed_over
 
         changes = self._verifier.simulate(fights, rows, moves, np.ones_like(moves))
-        replies = map(self._reply, moves.tolist(), reasons, changes)
+        replies = map(partial(prompts.write_reply, self._moves), moves.tolist(), reasons, changes)
         is_worse = ~is_close[np.arange(len(moves)), moves]
         return list(map(_Proposal, replies, is_trial.tolist(), is_worse.tolist()))
-
-    def _rule_reasons(
-        self, features: Array, masks: Array, moves: Array
-    ) -> Iterator[tuple[int, tuple[str, str]]]:
-        """Yield the rules that explain moves. An `avoid` counts only if it barred the best one."""
-        unconstrained = self._moves.first[self._prior.best_unconstrained(features, masks)]
-        for kind, book in (("lore", self._prompter.lore), ("rule", self._prompter.rules)):
-            applying = self._prompter.applying(book, features, masks) & ~book.is_hard
-            is_kept = ~book.breaks[:, self._moves.actions(moves, masks)].T
-            is_prefer = np.array([rule.verb == "prefer" for rule in book.rules], bool)
-            is_decisive = is_prefer | book.breaks[:, unconstrained].T
-            for index, number in np.argwhere(applying & is_kept & is_decisive).tolist():
-                rule = book.rules[number]
-                yield index, (kind, f"{rule.verb} {self._prompter.named_by(rule)[0]}")
 
     def _explore(self, request: _StepRequest, logits: Array) -> int:
         """Choose a first guess. Later variants leave the best move early, and then at random."""
@@ -267,11 +255,6 @@ class _SearchPlanner:
             return favourite
         others = np.isfinite(logits) & (self._moves.first != self._moves.first[favourite])
         return int(rng.choice(np.flatnonzero(others).tolist() or [favourite]))
-
-    def _reply(self, move: int, reason: tuple[str, str], changes: dict[str, str]) -> str:
-        because, detail = reason
-        thought = prompts.describe_move(self._moves, move) + prompts.REASONS[because].format(detail)
-        return prompts.format_reply(thought, self._moves.write(move, because, changes))
 
 
 @dataclass
@@ -346,12 +329,8 @@ class _MovePrior:
     """
 
     def __init__(self, prompter: GamePrompter, weights: Array | None = None) -> None:
-        self.prompter, tree = prompter, prompter.spec.side.tree
-        moves, count = prompter.moves, len(prompter.moves)
-        self.parts = np.zeros((len(tree.nodes) + len(tree.paths), count), np.float32)
-        self.parts[tree.ancestors[moves.first].T, np.arange(count)] = 1
-        self.parts[len(tree.nodes) + moves.second, np.arange(count)] = 1
-        shape = len(prompter.facts) + len(tree.paths) + 1, len(self.parts)
+        self.prompter, self.parts = prompter, prompter.moves.parts
+        shape = len(prompter.facts) + len(prompter.moves.paths) + 1, len(self.parts)
         self.weights = np.zeros(shape, np.float32) if weights is None else weights
 
     def inputs(self, features: Array, masks: Array) -> Array:
