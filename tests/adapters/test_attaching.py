@@ -96,11 +96,17 @@ def read_block(connection):
     return connection.recv(size, socket.MSG_WAITALL)
 
 
-def test_one_play_with_one_fight_trains_evaluates_and_exports(play, port, run, tmp_path, said):
+def test_one_play_with_one_fight_trains_evaluates_and_exports(
+    play, port, run, tmp_path, said, monkeypatch
+):
+    monkeypatch.setattr("tiltyard.loop.recorder.STALL_SECONDS", 0)
     editor = play(most=1)  # It aborts if it is ever asked for more.
     keys = SMALL | {"env.kwargs.listen": port, "stop.updates": 3}
     tiltyard.train("game", keys, out=run, local=True, quiet=True)
     assert "env.count=1 and collect.steps=32" in told(run, "warning")[0]
+    notes = "\n".join(told(run, "note"))
+    assert notes.count("Ada (127.0.0.1) has attached.") == 1
+    assert "No update for 0 s. The run waits for as long as its game is stopped" in notes
     assert column(run, "eval/success_rate") == [None, 1, 1]
     assert set(column(run, "train/crash_rate")) == {0}  # Taking turns is no crash.
     assert tiltyard.evaluate(run, baseline="script").details["success_rate"] == 1
@@ -209,6 +215,7 @@ def test_a_run_on_ray_waits_for_play_and_stops_cleanly(play, port, launch, run, 
     assert process.wait(60) == 130
     assert (status(run)["state"], status(run)["checkpoint"]) == ("stopped", len(rows(run)))
     assert told(run, "recovery") == []
+    assert told(run, "note")[-1].startswith("Waiting for a game to attach")
 
 
 @LANGUAGES

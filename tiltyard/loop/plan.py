@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Protocol, Self
 
 from tiltyard.actors.command import CommandActor, CommandSpec, Curriculum, RunLimits
 from tiltyard.core import seeds
@@ -20,6 +20,15 @@ from tiltyard.loop.stopping import Epoch, StopConfig
 from tiltyard.policies.registry import policy_of
 from tiltyard.policies.team import Team
 from tiltyard.runs.checkpoints import Checkpoint
+
+
+class Port(Protocol):
+    """Where outside programs join a run, such as editors. The run waits for them without limit."""
+
+    stall_advice: str  # This replaces the plan's.
+
+    def take_messages(self) -> list[str]:
+        """Return what the user has been told of those programs since the last call."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +59,7 @@ class Plan(ABC):
     fixed_opponents: int = 0  # If the environment has so many of its own, they take one as well.
     files: Mapping[str, str] = field(default_factory=dict)  # The run keeps these texts.
     samples_mb: float | None = None  # The run keeps so much of what its envelopes carry as text.
+    port: Port | None = None
     is_local: bool = False
     shared: bool = False  # If so, the learners' processes hold the collectors and the evaluator.
 

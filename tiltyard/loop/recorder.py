@@ -225,19 +225,24 @@ class Recorder:
             self.log_event("warning", warning)
         for kind, message in self._tracking.poll():
             self.log_event(kind, message)
+        port = self._plan.port
+        for message in port.take_messages() if port else ():
+            self._write_event("note", message)  # The port has shown it already.
         if time.monotonic() > self._stalled_at:
             self._stalled_at, self._has_stalled = math.inf, True
-            self.log_event(
-                "note", f"No update for {STALL_SECONDS:.0f} s. {self._plan.stall_advice}"
-            )
+            advice = (port or self._plan).stall_advice
+            self.log_event("note", f"No update for {STALL_SECONDS:.0f} s. {advice}")
         if time.monotonic() - self._refreshed > REFRESH_SECONDS:
             self._refresh()
 
     def log_event(self, kind: str, message: str, **more: object) -> None:
         """Write an event to the run's log, and show it."""
+        self._write_event(kind, message, **more)
+        self._display.log_event(kind, message)
+
+    def _write_event(self, kind: str, message: str, **more: object) -> None:
         event = {"update": self.status["update"], "kind": kind, "message": message}
         self.folder.events.append(event | more)
-        self._display.log_event(kind, message)
 
     def log_alert(self, alert: Alert) -> None:
         """Log a policy's own warning, in place of those for the metrics that it explains."""

@@ -51,12 +51,17 @@ class GameSource:
             raise BadInput(f"{maker.__name__}(count, **env.kwargs.options): {error}.") from None
         return cls(maker, options or {})
 
+    @property
+    def port(self) -> GamePort | None:
+        """The port at which the game attaches, unless Tiltyard starts it."""
+        return self.maker if isinstance(self.maker, GamePort) else None
+
     def most_fights(self) -> int | None:
         """Return how many fights the game can host at once, if it has a limit."""
-        if not isinstance(self.maker, GamePort):
+        if not self.port:
             return None
         with closing(self.open(1)):  # An attached game says so when it is first opened.
-            return self.maker.most_fights
+            return self.port.most_fights
 
     def fit(self, count: int) -> int:
         """Return `count`, or the most fights that the game can host if those are fewer."""
@@ -66,8 +71,8 @@ class GameSource:
         """Start `count` fights. `seconds` limits the wait for each answer of another process."""
         if isinstance(self.maker, GameCommand):
             game: Game = RemoteGame(count, self.maker, self.options, seconds)
-        elif isinstance(self.maker, GamePort):
-            game = AttachedGame(count, self.maker, self.options, seconds)
+        elif self.port:
+            game = AttachedGame(count, self.port, self.options, seconds)
         else:
             game = self.maker(count, **self.options)
         try:

@@ -46,6 +46,7 @@ class GameWorkload(ControlWorkload[GameRun]):
             config=plan.config.with_digests(files, rules),
             notes=(*plan.notes, *(_warn_of_rules(rules, plan) if rules else ())),
             events=rules_events(rules),
+            port=source.kwargs["game"].port,
             files=files | ({"rules": rules.text} if rules else {}),
         )
 

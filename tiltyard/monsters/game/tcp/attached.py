@@ -21,7 +21,13 @@ from tiltyard.monsters.game.protocol import (
     pack_ints,
 )
 from tiltyard.monsters.game.tcp.handshake import LARGEST_HANDSHAKE, Introduction
-from tiltyard.monsters.game.tcp.listener import HANDSHAKE_SECONDS, Address, Ticket, listen
+from tiltyard.monsters.game.tcp.listener import (
+    HANDSHAKE_SECONDS,
+    Address,
+    Ticket,
+    listen,
+    take_messages,
+)
 from tiltyard.monsters.game.tcp.placement import GONE, REPLY, REST
 
 _TICK_SECONDS = 0.1
@@ -32,6 +38,11 @@ class GamePort:
 
     The first process to use it opens the port. A pickled copy leads back to that process.
     """
+
+    stall_advice = (
+        "The run waits for as long as its game is stopped or paused. If the game is only slow, a "
+        "smaller collect.steps gives updates sooner."
+    )
 
     def __init__(self, value: object) -> None:
         self.address = Address.read(value)
@@ -46,6 +57,10 @@ class GamePort:
         """Return the way to the listener, which is started if there is none."""
         self._ticket = self._ticket or listen(self.address, self)
         return self._ticket
+
+    def take_messages(self) -> list[str]:
+        """Return what the user has been told of this port's games since the last call."""
+        return take_messages(self.address)
 
 
 class AttachedGame(ProtocolGame):

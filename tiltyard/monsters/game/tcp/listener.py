@@ -16,7 +16,7 @@ import sys
 import threading
 import time
 import weakref
-from collections import Counter
+from collections import Counter, deque
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -38,7 +38,7 @@ PATIENCE_SECONDS = 1.0  # A running game reconnects within this time, so no wait
 SLOW_SECONDS = 15.0  # After this long, the user is told of a wait for a reply or for a turn.
 LINGER_SECONDS = 2.0  # An unused port stays open this long, since the next stage may want it.
 _TICK_SECONDS = 0.1
-_MOST_WARNINGS = 16
+_MOST_WARNINGS, _MOST_MESSAGES = 16, 256
 # These end the connection of a machine that has slept or lost its network, within 30 s.
 _KEEPALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 4, "TCP_USER_TIMEOUT": 30_000}
 _ADDRESS = re.compile(r"(?:([\w.-]+):|\[([0-9a-f:.]+)\]:)?([0-9]{1,5})", re.IGNORECASE | re.ASCII)
@@ -103,13 +103,20 @@ def listen(address: Address, user: object) -> Ticket:
     return listener.ticket
 
 
+def take_messages(address: Address) -> list[str]:
+    """Return what this process has told the user of the port since the last call."""
+    said = listener.said if (listener := _listeners.get(address)) else deque()
+    return [said.popleft() for _ in range(len(said))]
+
+
 class _Listener:
     def __init__(self, address: Address, token: Token) -> None:
         self.token, self._address, self._socket = token, address, _bind(address)
         self.users: list[weakref.ref[object]] = []
         bound = Address(*self._socket.getsockname()[:2])
         self.ticket = Ticket(bound, socket.gethostname(), secrets.token_bytes(32))
-        self._placement = Placement(_say)
+        self.said: deque[str] = deque(maxlen=_MOST_MESSAGES)  # Only training takes them.
+        self._placement = Placement(self._tell)
         self._strangers: dict[asyncio.StreamWriter, str] = {}  # with their addresses, oldest first
         self._warned: set[str] = set()
         threading.Thread(target=asyncio.run, args=[self._run()], name="games", daemon=True).start()
@@ -120,7 +127,7 @@ class _Listener:
         while True:
             await asyncio.sleep(_TICK_SECONDS)
             if (wait := self._describe_wait()) and wait != announced:
-                _say(wait)
+                self._tell(wait)
             announced = wait
             with _lock:
                 self.users = [user for user in self.users if user() is not None]
@@ -152,7 +159,12 @@ class _Listener:
     def _warn_once(self, message: str) -> None:
         if message not in self._warned and len(self._warned) < _MOST_WARNINGS:
             self._warned.add(message)
-            _say(message)
+            self._tell(message)
+
+    def _tell(self, message: str) -> None:
+        """Show it at once, since the thread that keeps the run's log may be the one that waits."""
+        self.said.append(message)
+        _say(message)
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         endings = OSError, EOFError, struct.error, asyncio.CancelledError
