@@ -25,24 +25,26 @@ struct AttachOptions {
 
 namespace wire {
 
-inline std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value ? value : "";
-}
-
 inline std::string token_file() {
   std::string folder = variable("XDG_CONFIG_HOME"), home = variable("HOME");
   if (folder.empty()) folder = (home.empty() ? variable("USERPROFILE") : home) + "/.config";
   return folder + "/tiltyard/game-token";
 }
 
-inline std::string find_token(std::string text) {
-  if (text.empty()) text = variable("TILTYARD_GAME_TOKEN");
-  if (text.empty()) std::getline(std::ifstream(token_file(), std::ios::binary), text);
-  std::string token;  // This leaves out white space, and what an editor adds for UTF-8 or UTF-16.
+// Leaves out white space, and what an editor adds for UTF-8 or UTF-16.
+inline std::string visible(const std::string& text) {
+  std::string kept;
   for (char letter : text) {
-    if (letter >= '!' && letter <= '~') token += letter;
+    if (letter >= '!' && letter <= '~') kept += letter;
   }
+  return kept;
+}
+
+inline std::string find_token(const std::string& given) {
+  std::string token = visible(given);
+  if (token.empty()) token = visible(variable("TILTYARD_GAME_TOKEN"));
+  std::ifstream file(token_file(), std::ios::binary);
+  for (std::string line; token.empty() && std::getline(file, line);) token = visible(line);
   return token;
 }
 

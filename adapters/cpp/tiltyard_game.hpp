@@ -253,10 +253,22 @@ class Batch {
   std::optional<std::string> refusal_;
 };
 
-inline std::FILE* open_pipe(const char* variable, const char* mode) {
-  const char* path = std::getenv(variable);
-  return path ? std::fopen(path, mode) : nullptr;
+#ifdef _MSC_VER  // Visual Studio's default /sdl makes an error of its warning against getenv and fopen.
+#pragma warning(push)
+#pragma warning(disable : 4996)
+#endif
+inline std::string variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value ? value : "";
 }
+
+inline std::FILE* open_pipe(const char* name, const char* mode) {
+  const std::string path = variable(name);
+  return path.empty() ? nullptr : std::fopen(path.c_str(), mode);
+}
+#ifdef _MSC_VER
+#pragma warning(pop)
+#endif
 
 }  // namespace wire
 
