@@ -28,7 +28,11 @@ namespace Tiltyard
         public string Name = "";
         /// <summary>By default it is in TILTYARD_GAME_TOKEN, or else in the user's token file.</summary>
         public string Token;
+#if UNITY_5_3_OR_NEWER // Unity's console does not show standard error.
+        public Action<string> Log = message => UnityEngine.Debug.LogWarning("Tiltyard: " + message);
+#else
         public Action<string> Log = message => Console.Error.WriteLine("Tiltyard: " + message);
+#endif
 
         const int RetryMs = 500, RefusedMs = 5000, HandshakeMs = 10000;
         const int LargestHandshake = 1024, LargestFrame = 1 << 28;
@@ -213,9 +217,21 @@ namespace Tiltyard
             {
                 socket.Blocking = false;
                 socket.NoDelay = true;
-                socket.SetSocketOption(SocketOptionLevel.Socket, SocketOptionName.KeepAlive, true);
+                KeepAlive();
                 try { socket.Connect(address); }
                 catch (SocketException error) when (IsPending(error.SocketErrorCode)) { }
+            }
+
+            /// <summary>By default, the system takes two hours to notice that the other machine has gone.</summary>
+            void KeepAlive()
+            {
+                const int IdleSeconds = 10, IntervalSeconds = 5;
+                const SocketOptionName TcpKeepAliveTime = (SocketOptionName)3; // Only .NET has this name.
+                socket.SetSocketOption(SocketOptionLevel.Socket, SocketOptionName.KeepAlive, true);
+                byte[] values = new[] { 1, 1000 * IdleSeconds, 1000 * IntervalSeconds }.SelectMany(Int).ToArray();
+                try { socket.IOControl(IOControlCode.KeepAliveValues, values, null); }
+                catch (PlatformNotSupportedException) { socket.SetSocketOption(SocketOptionLevel.Tcp, TcpKeepAliveTime, IdleSeconds); }
+                catch (SocketException) { } // The connection works without it.
             }
 
             public void Close() => socket.Close();
