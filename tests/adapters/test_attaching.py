@@ -9,6 +9,7 @@ import socket
 import subprocess
 import threading
 import time
+import warnings
 from contextlib import ExitStack, closing
 from functools import cache
 from pathlib import Path
@@ -125,8 +126,10 @@ def test_one_play_with_one_fight_trains_evaluates_and_exports(
 
 
 @pytest.mark.parametrize(("language", "most"), [("C++", 0), ("C#", 3)])
-def test_an_attached_game_is_checked_and_played(play, port, language, most):
-    play(most=most, language=language)
+def test_an_attached_game_is_checked_and_played(play, port, language, most, tmp_path):
+    (copy := tmp_path / "tiltyard/game-token").parent.mkdir()
+    copy.write_bytes(f"\r\n{Token.find().secret.decode()}\r\n".encode("utf-16"))
+    play(most=most, language=language, XDG_CONFIG_HOME=str(tmp_path), TILTYARD_GAME_TOKEN=" ")
     found = json.loads(cli_here("game", "check", f"env.kwargs.listen={port}", "--json"))
     assert found["ok"], found
     with fights(port, 2) as env:
@@ -173,6 +176,25 @@ def test_editors_come_and_go(play, port, said, monkeypatch):
             line.startswith(f"{name} (127.0.0.1) is turned") and why in line for line in said
         )
     assert said[-2].startswith(f"Waiting for a game to attach at 127.0.0.1:{port}.")
+
+
+def test_turns_too_short_for_any_fight_to_end_are_warned_of(play, port):
+    play(most=1)
+    with fights(port, 1) as first, fights(port, 1) as second:
+
+        def take_turns(count, ticks):
+            for env in (first, second) * count:
+                for _ in range(ticks):
+                    env.step(np.zeros(1, int))
+                env.unwrapped.rest()
+
+        for env in (first, second):
+            env.reset(seed=0)
+            env.unwrapped.rest()
+        with warnings.catch_warnings(action="error"):
+            take_turns(6, ticks=8)
+        with pytest.warns(UserWarning, match="before any had ended"):
+            take_turns(6, ticks=3)
 
 
 def test_a_paused_editor_is_waited_for_unless_answers_have_a_limit(play, port, said, monkeypatch):

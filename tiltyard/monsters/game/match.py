@@ -30,6 +30,12 @@ from tiltyard.monsters.rules.rulebook import RuleJudgement
 WIN_REWARD = 1.0
 SAVE_FORMAT = 1
 _COUNTS = ("steps", "violations", "occasions", "lapses")
+_MOST_TURNS_CUT = 5
+_NO_FIGHT_ENDS = (
+    f"Fights have lost their place in an attached game {_MOST_TURNS_CUT} times in a row before any "
+    "had ended, so training sees no wins. Attach another game, lower collect.actors, or raise "
+    "collect.steps or eval.every."
+)
 
 
 class MatchConfig(NamedTuple):
@@ -99,6 +105,7 @@ class Match:
         self._rows = np.arange(count)
         self._seeds = np.zeros(count, np.int64)
         self._is_over = np.zeros(count, bool)
+        self._turns_cut = 0  # since a fight last came to its end
         self.perturbations = None
         if (file := config.exploits) or config.noise:
             opponents = ExploitOpponents.from_file(file, declaration, side, count) if file else None
@@ -176,7 +183,12 @@ class Match:
             _warn_of_restart(crash)
             self._clear(rows, seeds)
             is_planned = isinstance(crash, GameLeft) and crash.is_planned
+            self._turns_cut += is_planned
+            if is_planned and self._turns_cut == _MOST_TURNS_CUT:
+                warnings.warn(_NO_FIGHT_ENDS, stacklevel=1)
             return self._truncate(playing, before, is_planned)
+        if self._turns_cut and self._is_over.any():
+            self._turns_cut = 0
         return result
 
     def _truncate(self, lost: Array, last_seen: GameObservation, is_planned: bool) -> MatchStep:
