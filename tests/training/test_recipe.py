@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from tiltyard import BadInput
 from tiltyard.monsters.pipeline.generate import GenerateRun
+from tiltyard.monsters.pipeline.lore_stage import LoreRun
 from tiltyard.monsters.pipeline.planner_stages import CurateRun
 from tiltyard.policies.registry import find_policy
 from tiltyard.recipes import shipped_recipes
@@ -30,7 +31,8 @@ def test_every_shipped_recipe_is_valid_and_survives_being_stored(name):
     stages = make_pipeline(recipe).stages if recipe.stage_names() else [Stage(name, recipe)]
     for stage in stages:
         keys = stage.recipe.keys
-        build = {"generate": GenerateRun.build, "curate": CurateRun.build}.get(stage.name, validate)
+        untrained = {"generate": GenerateRun, "curate": CurateRun, "lore": LoreRun}.get(stage.name)
+        build = untrained.build if untrained else validate
         policy = keys.get("policy.name")
         needed = wanted[find_policy(policy, nest(keys)).config_type.workload] if policy else {}
         config = build(nest(needed, {"policy.teacher": "any"} if name == "distil" else {}, keys))

@@ -134,7 +134,7 @@ def open_run(
         implied = {"env.id": NO_ENV} | imported.keys_to_play(nest(keys), needs_env=needs_env)
         return build_workload(nest(implied, keys)), StoredRun(source, imported.checkpoint, keys)
     folder = RunFolder.existing(run)
-    for stage in folder.read_config().keys() & declared("stages"):
+    for stage in filter(folder.read_config().__contains__, declared("stages")):
         raise BadInput(f"{run} has no weights, since {stage} trains none. Give a later stage.")
     saved = folder.checkpoints.choose(checkpoint)
     return build_workload(stored_values(saved.config, folder, keys)), StoredRun(source, saved, keys)

@@ -26,6 +26,7 @@ _REWARD = ("the reward",)
 REPLAY_CHECKS = ("seeds",)  # Replaying a fight relies on these.
 PLANNING_CHECKS = ("seeds", "stillness", "saving")  # Trying a step in a copy relies on these.
 _PLANNERS = "`monster` and every stage that plans or trains a language model"
+_OTHER_ROUTE = "The recipe monster-ppo trains from lore with no need to restore or replay."
 CONSEQUENCES = {
     "ranges": (
         "training on the game as it is. A value outside its range is cut to the range, and "
@@ -34,7 +35,8 @@ CONSEQUENCES = {
     "actions": "training on the game as it is. A run ends, or learns from actions it did not take.",
     "seeds": (
         f"restoring by replay, {_PLANNERS}, `redteam`, and playing on in the studio. They refuse "
-        "this game. A network can still be trained, but neither a run nor an evaluation repeats."
+        "this game. A network can still be trained and shipped, also from lore with the recipe "
+        "monster-ppo, but neither a run nor an evaluation repeats."
     ),
     "stillness": (
         f"restoring by replay, and {_PLANNERS}. Those stages refuse this game. A reset that "
@@ -79,9 +81,10 @@ def find_breach(source: GameSource, config: MatchConfig, checks: Sequence[str]) 
 def require(source: GameSource, config: MatchConfig, checks: Sequence[str], purpose: str) -> None:
     """Refuse a game that fails one of these checks. `purpose` says what needs them."""
     if breach := find_breach(source, config, checks):
+        other_route = f" {_OTHER_ROUTE}" if checks == PLANNING_CHECKS else ""
         raise BadInput(
             f"{purpose}, which this game does not allow. {breach} "
-            "`tiltyard game check` shows all that is to be mended."
+            f"`tiltyard game check` shows all that is to be mended.{other_route}"
         )
 
 

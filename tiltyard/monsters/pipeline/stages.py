@@ -14,6 +14,7 @@ from tiltyard.monsters.game.spec import GameSpec
 from tiltyard.monsters.pipeline.comparison import REFINING, SIDE_RUNS, CompareConfig, Comparison
 from tiltyard.monsters.pipeline.families import FamiliesConfig, FamilyStore, folder_name
 from tiltyard.monsters.pipeline.generate import GenerateStage
+from tiltyard.monsters.pipeline.lore_stage import LoreStage
 from tiltyard.monsters.pipeline.planner_stages import CurateStage, PlannerStage
 from tiltyard.monsters.policy.game_task import read_card
 from tiltyard.monsters.teachers.trajectories import FILE
@@ -38,11 +39,16 @@ from tiltyard.training.stage_status import best_scores
 from tiltyard.workloads.base import Workload, find_manifest
 from tiltyard.workloads.estimate import Estimate
 
-_PLANNER_STAGES: dict[str, type[PlannerStage]] = {"generate": GenerateStage, "curate": CurateStage}
+_PLANNER_STAGES: dict[str, type[PlannerStage]] = {
+    "generate": GenerateStage,
+    "curate": CurateStage,
+    "lore": LoreStage,  # This is last, since generate's config has a section of this name too.
+}
 _TEXT, _CONTROL = _TRAINING = "text", "control"
 # These kinds of stage take a key or a section. Every kind takes the others.
 _TAKERS = {
-    **dict.fromkeys(("lore", "teachers", "generate"), ("generate",)),
+    **dict.fromkeys(("lore", "teachers"), ("generate", "lore")),
+    "generate": ("generate",),
     **dict.fromkeys(("seed", "eval.episodes"), ("generate", *_TRAINING)),
     **dict.fromkeys(("policy", "collect", "learner", "eval", "checkpoint", "stop"), _TRAINING),
     **dict.fromkeys(("task", "policy.model", "policy.model_kwargs", "eval.samples"), (_TEXT,)),
@@ -131,13 +137,17 @@ class MonsterPipeline(Pipeline):
         """
         keys, kind = stage.recipe.keys, self._kinds[stage.name]
         recipe = stage.recipe.without(lambda key: key == "init")
+        # Lore that has just been read takes the place of the lore of an `init`.
+        read = _game_keys(previous) if previous and _stored_kind(previous.config) == "lore" else {}
         if not folder.has_begun() and keys.get("init"):
             previous = PreviousStage.at(RunFolder.existing(str(keys["init"])))
         if folder.has_begun() or previous is None:
             return Stage(stage.name, recipe)
         if kind == "generate":
             raise BadInput("It comes first, and takes no init. For weights, give families.start.")
-        handed = _input_keys(kind, keys, previous) | _game_keys(previous)
+        if kind == "lore":
+            raise BadInput("It comes first, and takes no init. Give stages.refine.init.")
+        handed = _input_keys(kind, keys, previous) | _game_keys(previous) | read
         if any(keys.get(f"env.kwargs.{key}") for key in ("command", "game", "listen")):
             handed.pop("env.kwargs.species", None)
         recipe, earlier = recipe.with_defaults(handed), _stored_kind(previous.config)
@@ -254,14 +264,14 @@ class MonsterPipeline(Pipeline):
         keys |= {"seed": stored["seed"], "python_path": stored["python_path"]}
         given = self.recipe.overrides
         limits = {key: given[key] for key in given if key.startswith("stop.")}
-        config, is_whole = self._compare, kinds[0] == "generate" and kinds[-1] == _CONTROL
+        config, is_whole = self._compare, kinds[0] in ("generate", "lore") and kinds[-1] == _CONTROL
         if config.run or not is_whole:
             config = config.model_copy(update={"recipe": None})
         return Comparison(config, folder, stored, _open_game(keys), keys, limits, console)
 
 
 def _kind(stage: Stage) -> str:
-    """Return generate, curate, text or control."""
+    """Return generate, curate, lore, text or control."""
     if stage.name in _PLANNER_STAGES and not stage.has_own_policy:
         return stage.name
     return _TEXT if find_manifest(nest(stage.recipe.keys))[1] == _TEXT else _CONTROL

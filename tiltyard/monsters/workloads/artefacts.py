@@ -10,7 +10,6 @@ import numpy as np
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array
-from tiltyard.core.plugins import declared
 from tiltyard.monsters.game.outline import GameLayout
 from tiltyard.monsters.pipeline.families import Families
 from tiltyard.monsters.runtime.bundle import MANIFEST, Bundle, Trust
@@ -30,7 +29,7 @@ def find_monster_artefact(source: str) -> Artefact | None:
     """Return the bundle, store of families or stage that lies at `source`, if any does."""
     inside = list_entries(location_of(source))
     if "config.yaml" in inside:
-        is_ours = RunFolder.existing(source).read_config().keys() & declared("stages")
+        is_ours = RunFolder.existing(source).read_config().keys() & {"generate", "curate"}
         return _PlannerStage(source) if is_ours else None
     if MANIFEST in inside:
         return _BundleFolder(source)
