@@ -24,8 +24,8 @@ lint: setup
 
 scores: setup .venv-peers/.installed  ## The shipped recipes on three seeds each
 	missed=0; for part in scores published sac pixels self_play demonstrations racing arena monster \
-		families teachers shipping red_team text_scores thinking pretrained distillation rewards \
-		sampling_server lore_reading lore_search; do \
+		families teachers godot shipping red_team text_scores thinking pretrained distillation \
+		rewards sampling_server lore_reading lore_search; do \
 		$(BIN)/python -m benchmarks.$$part || missed=1; done; exit $$missed
 
 bench: setup .venv-peers/.installed  ## Speed, learning and memory, beside the peers; then the rest
