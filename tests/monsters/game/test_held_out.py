@@ -76,6 +76,15 @@ def test_asking_for_a_part_that_is_not_there_says_so(write):
         ladder(held_out="barn")
 
 
+def test_a_key_that_would_bring_back_the_fights_of_training_is_pointed_out(write):
+    path = write(TRAINING + "held_out: {places: {barn: {top: 7}}}")
+    with pytest.raises(BadInput, match="would change nothing in low"):
+        ladder(scenarios=path, held_out=True, lesson="low")
+    with pytest.warns(UserWarning, match="replaces top in the held-out scenarios"):
+        assert drawn(path, held_out=True, settings={"top": 3}) == {(3, 1), (3, 9)}
+    assert drawn(path, held_out=True, lesson="High", settings={"birds": 2}) == {(7, 2)}
+
+
 def is_refused(write, trained, held, declaration):
     values = {"players": {"old": trained}, "held_out": {"players": {"new": held}}}
     try:

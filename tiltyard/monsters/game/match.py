@@ -62,6 +62,8 @@ class MatchConfig(NamedTuple):
     def settings_sampler(self, declaration: Declaration) -> SettingsSampler:
         """Return what draws each fight's settings, from the scenarios if there are any."""
         listed = self.scenarios.combinations(declaration) if self.scenarios else []
+        if self.scenarios and self.scenarios.is_held_out:
+            self.scenarios.check_held_out_play(declaration, self.lesson, self.settings)
         return SettingsSampler(declaration, self.settings, [layers for _, layers in listed])
 
 

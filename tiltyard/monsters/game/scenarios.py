@@ -6,6 +6,7 @@ The file's part `held_out` has places and players that are only evaluated on.
 
 import os
 import random
+import warnings
 from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -98,6 +99,24 @@ class ScenarioFile:
         training = self._training(declaration)
         held_out = self._held_out(training, declaration) if self.written.held_out else []
         return held_out if self.is_held_out else training
+
+    def check_held_out_play(
+        self, declaration: Declaration, lesson: str | None, overrides: object
+    ) -> None:
+        """Refuse a lesson with no scenarios, and warn of settings that replace held-out ones."""
+        if declaration.find("lesson", lesson or declaration.last_lesson) != declaration.last_lesson:
+            raise BadInput(
+                f"Scenarios are played only in the last lesson, so held_out=true would change "
+                f"nothing in {lesson}. Give env.kwargs.lesson=null."
+            )
+        parts = (self._check_group(declaration, "held_out", name) for name in self.held_out_groups)
+        held = {key for groups in parts for values in groups.values() for key in values}
+        if replaced := sorted(held & declaration.check_settings(overrides or {}).keys()):
+            warnings.warn(
+                f"env.kwargs.settings replaces {', '.join(replaced)} in the held-out scenarios, so "
+                "they may be the same as those of training.",
+                stacklevel=1,
+            )
 
     def _training(self, declaration: Declaration) -> list[_Combination]:
         """Return the listed scenarios, or all combinations if none is listed.
