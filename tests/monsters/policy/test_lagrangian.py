@@ -15,6 +15,7 @@ from tiltyard.core.errors import BadInput
 from tiltyard.core.schedules import Counters
 from tiltyard.monsters.bundles.game_setup import Origin
 from tiltyard.monsters.policy.multipliers import HIGHEST, LOWEST, LoreCommand, adapt_lore_coef
+from tiltyard.monsters.releases.retraining import child_targets
 from tiltyard.monsters.runtime.bundle import Bundle
 
 # Jumping climbs twice as fast, and a fight is too short to reach the top.
@@ -124,7 +125,19 @@ def test_it_gives_up_reward_only_where_the_lore_asks_and_so_does_its_bundle(wary
     assert 0.075 < last["eval/mean_return"] < 0.1  # Never jumping earns 0.06, and always 0.12.
     bundle = tiltyard.export_model(wary, tmp_path / "bundle", format="onnx")
     assert Bundle.read(bundle).manifest["scores"]["lore_compliance/wary"] > 0.85
-    assert Origin.at(wary).fine_tuning_keys()["policy.name"] == "ppo-lagrangian"
+    keys = Origin.at(wary).fine_tuning_keys()
+    assert (keys["policy.name"], keys["policy.gamma"]) == ("ppo-lagrangian", 0)
+
+
+@pytest.mark.parametrize(
+    ("adherence", "lore_target", "least"),
+    [(1, 0.95, 0.9), (0.8, 0.95, 0.75), (1, None, None), (None, 0.95, None)],
+)
+def test_a_retrained_monster_must_stay_in_character(adherence, lore_target, least):
+    before = {"success_rate": 0.7, "drifted_success_rate": 0.2, "lore_adherence": adherence}
+    targets = child_targets({"success_rate": {"min": 0.68}}, before, lore_target)
+    assert targets.pop("lore_adherence", {}).get("min") == least
+    assert targets == {"success_rate": {"min": 0.68}, "drifted_success_rate": {"min": 0.2}}
 
 
 def test_only_the_costly_behaviours_multiplier_stays_high_and_it_survives_a_resume(wary):

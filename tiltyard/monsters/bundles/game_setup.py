@@ -37,6 +37,7 @@ _SEED_STRIDE = 2**21  # This skips the first seeds, on which the best weights we
 _FINE_TUNING_KEYS = (
     *("seed", "python_path", "env.id", "env.kwargs", "policy.hidden", "policy.activation"),
     *("rules.penalty", "rules.file", "policy.lore_target"),
+    *("policy.gamma", "policy.gae_lambda"),  # The critic has learned its values at this discount.
 )
 
 

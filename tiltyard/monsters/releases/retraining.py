@@ -28,6 +28,7 @@ from tiltyard.loop.local import Globals
 from tiltyard.monsters.bundles.description import USUAL_SHARE, mean_states
 from tiltyard.monsters.bundles.exporting import DRIFTED, write_bundle
 from tiltyard.monsters.bundles.game_setup import FightSpec, GameSetup, Origin
+from tiltyard.monsters.game.adherence import LORE_ADHERENCE
 from tiltyard.monsters.game.declaration import Setting
 from tiltyard.monsters.game.scenarios import FORMAT
 from tiltyard.monsters.releases.evidence import TelemetryRecord, read_fights
@@ -48,7 +49,7 @@ _MIN_DRIFTED, _MIN_DRIFTED_SHARE = 20, 5 * (1 - USUAL_SHARE)
 _MAX_FIGHTS = 20_000
 _DRIFTED_FILE, _MIXED_FILE = "drifted.yaml", "scenarios.yaml"
 _GAME_KEYS = "env.kwargs", "eval.episodes"
-_MAX_LOSS = 0.05  # The child's win rate on the old scenarios may fall by this much.
+_MAX_LOSS = 0.05  # The child's wins and lore adherence on the old scenarios may fall by this much.
 _TRIES_PER_FIGHT = 2  # This many fights are simulated for each that a monster is scored on.
 _CLASSIFIER_RIDGE, _NEWTON_STEPS, _MOST_DEVIATIONS = 10.0, 8, 5
 _MAX_SCENARIOS = 128
@@ -123,7 +124,9 @@ def _write_child(
     with Globals().in_use():
         before = score(Monster.of(old))
         child = replace(Origin.at(folder / "run"), parent_lessons=origin.lessons())
-        facts = {"parent": old.id, "targets": _child_targets(old, before)}
+        lore_target = getattr(child.config.policy, "lore_target", None)
+        targets = child_targets(old.manifest["targets"], before, lore_target)
+        facts = {"parent": old.id, "targets": targets}
         write_bundle(child, folder / "bundle", key, facts, score)
     return before
 
@@ -161,11 +164,20 @@ def _scenario_keys(scenarios: Path) -> Keys:
     }
 
 
-def _child_targets(old: Bundle, before: Metrics) -> dict[str, Any]:
-    targets = dict(old.manifest["targets"])
-    least = (targets.get("success_rate") or {}).get("min") or 0
-    kept = max(least, round((before["success_rate"] or 0) - _MAX_LOSS, 4))
-    return targets | {"success_rate": {"min": kept}, DRIFTED: {"min": before[DRIFTED]}}
+def child_targets(
+    inherited: Mapping[str, Any], before: Metrics, lore_target: float | None
+) -> dict[str, Any]:
+    """Return the parent's targets, raised to near the scores that it had `before`.
+
+    Only a monster that trains towards a `lore_target` has a character to keep.
+    """
+    targets, kept = dict(inherited), {"success_rate": before["success_rate"] or 0}
+    if lore_target and (adherence := before.get(LORE_ADHERENCE)) is not None:
+        kept[LORE_ADHERENCE] = min(adherence, lore_target)
+    for name, score in kept.items():
+        least = (targets.get(name) or {}).get("min") or 0
+        targets[name] = {"min": max(least, round(score - _MAX_LOSS, 4))}
+    return targets | {DRIFTED: {"min": before[DRIFTED]}}
 
 
 def _drifted_fights(
