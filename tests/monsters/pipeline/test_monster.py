@@ -13,7 +13,10 @@ from tests.running import ROOT, cli_here, rows, status
 from tests.toy_games import JUMP, UP, build_mine, ladder
 from tests.toy_gpus import GB, pretend_gpu
 from tests.toy_monsters import JUMPER, LEARNING, PLODDER, TAUGHT, planned, train_monster
+from tiltyard.monsters.bundles.exporting import data_provenance
 from tiltyard.monsters.pipeline.families import FamilyStore
+from tiltyard.monsters.playtest.simulation import load_monster
+from tiltyard.monsters.studio.folder import StudioFolder, list_contents
 from tiltyard.monsters.workloads.config import GameRun
 from tiltyard.monsters.workloads.distil import DistilWorkload
 from tiltyard.policies.gpu import GPU
@@ -68,6 +71,13 @@ def test_the_stages_that_sample_save_samples_and_a_family_gets_none(plodder):
     for name in STAGES[3:5]:
         (step,) = RunFolder(plodder / name).read_samples().groups(1)
         assert (step.expected.endswith("</action>"), step.samples[0].turns) == (True, 1)
+
+
+def test_the_studio_and_a_bundle_know_what_the_later_stages_came_from(plodder):
+    assert sorted(list_contents(StudioFolder(plodder)).language_models) == sorted(STAGES[2:5])
+    loaded = load_monster(plodder)
+    origin, version = loaded.find_origin(), status(plodder / "curate")["version"]
+    assert data_provenance(origin.config, origin.run)["data_set"] == version
 
 
 def test_a_habit_in_the_lore_alone_changes_the_distilled_policy(plodder, run):
@@ -136,6 +146,10 @@ def test_a_weakness_in_the_lore_alone_changes_the_distilled_policy(tmp_path):
     assert not jumps("fearful", "# Climber\n\nIt is thin. It fears the wind.")
     policies = [status(tmp_path / name / "refine")["policy"] for name in ("bold", "fearful")]
     assert policies == ["ppo", "ppo-lagrangian"]  # The first lore has no behaviour.
+    alone = {"stages": ["refine"], "init": tmp_path / "bold/distil", "stop.updates": 1}
+    alone["env.kwargs.options"] = {"declaration": TAUGHT.replace("> 0.5", ">= 0")}
+    train_monster(tmp_path / "alone", alone)
+    assert status(tmp_path / "alone/refine")["policy"] == "ppo"
 
 
 def test_training_from_the_runs_own_config_repeats_it(tmp_path, run):

@@ -169,6 +169,9 @@ def data_provenance(config: RunConfig, run: RunFolder) -> dict[str, Any]:
     values = config.to_values()
     provenance = dict(values.get("env", {}).get("files") or {})
     with suppress(BadInput, KeyError):
+        is_taught = "task" in values or values["policy"].get("teacher")
+        if values.get("init") and run.stage_name() and not is_taught:  # It refines another stage.
+            values = RunFolder.existing(run.beside(values["init"])).read_config()
         if teacher := values["policy"].get("teacher"):
             values = RunFolder.existing(run.beside(teacher)).read_config()
         provenance["data_set"] = Path(data := values["task"]["data"]).name

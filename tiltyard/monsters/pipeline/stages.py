@@ -165,6 +165,8 @@ class MonsterPipeline(Pipeline):
         stage = self._hand_over(self.stages[place], previous, folder)
         if planner_stage := self._checked_planner_stage(stage, folder):
             return CheckedStage(planner_stage.config.to_values())
+        if place == first and (previous or "init" in stage.recipe.keys):  # Its lore has been read.
+            stage = _with_plain_ppo(stage) if _lacks_lore(stage, folder) else stage
         workload = configure(stage.recipe, folder)[0]
         if place == first:
             return pipeline.check_run(workload, folder, site)
@@ -214,8 +216,10 @@ class MonsterPipeline(Pipeline):
                 return planner_stage.run(console, site)
         if self._store and [stage.name] == self._texts[:1] and not folder.has_begun():
             stage = self._start_from_family(self._store, stage, console)
-        if stage.recipe.keys.get("policy.name") == REFINING:
-            stage = _without_missing_lore(stage, folder, console)
+        if _lacks_lore(stage, folder):
+            note = "The lore has no behaviours, so this stage trains only to win."
+            console.log_event("note", note)
+            stage = _with_plain_ppo(stage)
         status = super()._run_stage(stage, folder, console, site)
         if self._store and [stage.name] == self._texts[-1:]:
             _keep_family(self._store, folder, console)
@@ -313,12 +317,15 @@ def _input_keys(kind: str, keys: Keys, previous: PreviousStage) -> Keys:
     raise BadInput(f"It follows {wanted}, and not {folder.path.name}. Or give {key}.")
 
 
-def _without_missing_lore(stage: Stage, folder: RunFolder, console: Console) -> Stage:
-    """Let plain PPO refine a monster whose lore has no behaviour to keep to."""
+def _lacks_lore(stage: Stage, folder: RunFolder) -> bool:
+    """Say whether a stage is to keep a monster in character, and has no behaviour to keep to."""
+    if stage.recipe.keys.get("policy.name") != REFINING:
+        return False
     keys = merge(folder.read_config()) if folder.has_begun() else stage.recipe.keys
-    if keys.get("env.kwargs.lore"):
-        return stage
-    console.log_event("note", "The lore has no behaviours, so this stage trains only to win.")
+    return not keys.get("env.kwargs.lore")
+
+
+def _with_plain_ppo(stage: Stage) -> Stage:
     recipe = stage.recipe.without(lambda key: key.startswith("policy.lore_"))
     return Stage(stage.name, recipe.with_overrides({"policy.name": "ppo"}))
 

@@ -185,7 +185,7 @@ def _add_run(contents: Contents, name: str, run: RunFolder, files: set[str]) -> 
         return
     if about["env"] in _GAMES and about["policy"] in NETWORK_POLICIES:
         contents.monsters.append({"path": name, "kind": "run", "playable": True})
-    elif about["policy"] in ("sft", "srl", "rlvr", "dpo"):
+    elif about["policy"] in ("sft", "srl", "rlvr", "dpo", "expert-iteration"):
         contents.language_models.append(name)
 
 
