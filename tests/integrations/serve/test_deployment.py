@@ -51,6 +51,7 @@ with connected():
     runpy.run_module("tiltyard", run_name="__main__")
 """
 ON_A_CLUSTER = [sys.executable, "-c", WITH_RAY]
+ALONE = ["sh", "-c", 'ulimit -Sn 256 && exec "$@"', "sh", *COMMAND]  # fewer files than clients
 
 
 def answers(url):
@@ -65,7 +66,7 @@ def answers(url):
     return ask
 
 
-@pytest.mark.parametrize("program", [COMMAND, ON_A_CLUSTER], ids=["alone", "on a cluster"])
+@pytest.mark.parametrize("program", [ALONE, ON_A_CLUSTER], ids=["alone", "on a cluster"])
 def test_a_boss_is_served_on_loopback_within_limits_and_leaves_nothing(program, tmp_path):
     boss = altered(ladder_bundle(), tmp_path / "boss", sitting)
     command = [*program, "serve", boss, "--port=0", "--most-bytes=9000", "--trusted-key", own_key()]

@@ -4,10 +4,12 @@ import asyncio
 import gc
 import hmac
 import json
+import resource
 import signal
 import socket
 from collections import deque
 from collections.abc import AsyncIterable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from time import perf_counter
@@ -32,6 +34,7 @@ _ROUTES = {"/v1/act": "POST", "/v1/generate": "POST", "/health": "GET", "/metric
 _LATENCY_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 _WAITING_BATCHES = 8  # Beyond these a request gets 503, since its frame has passed anyway.
 _IDLE_SECONDS = 90  # A game keeps its connection between fights.
+_OPEN_FILES = 2**16  # Each connection takes one, and the usual limit is 1,024.
 _STOP_SECONDS = 5  # Requests that are under way get this long to end.
 
 
@@ -151,12 +154,20 @@ def run_here(server: Server, listener: socket.socket, ready: Callable[[], object
         timeout_graceful_shutdown=_STOP_SECONDS,
     )
     http = uvicorn.Server(config)
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Connections inherit it.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Connections inherit these.
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    _allow_many_connections()
     for number in (signal.SIGINT, signal.SIGTERM):  # Having stopped, uvicorn raises it again.
         signal.signal(number, http.handle_exit)
     gc.freeze()  # A full collection would walk the model's libraries, and hold up a request.
     ready()  # The socket already queues those who connect.
     http.run([listener])
+
+
+def _allow_many_connections() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):  # macOS may refuse even a number that is under the hard limit.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
 
 
 class HttpError(Exception):
