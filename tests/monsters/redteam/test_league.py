@@ -9,13 +9,15 @@ import pytest
 from typer.testing import CliRunner
 
 import tiltyard
-from tests.running import column, told
+from tests.running import ROOT, column, told
 from tests.toy_bundles import QUICK
 from tests.toy_duels import CORRIDOR, ogre
 from tests.toy_games import write_rules
 from tiltyard.cli.main import app
 from tiltyard.monsters.game.exploits import ExploitFile
 from tiltyard.monsters.playtest.simulation import load_monster
+from tiltyard.monsters.redteam.league import reason_to_set_aside
+from tiltyard.monsters.redteam.league_folder import Round
 
 LEDGE = "env.kwargs.options.flaws=[ledge]"
 GLANCE = "redteam.fights=16", "redteam.steps=0", "redteam.rounds=0"
@@ -159,3 +161,27 @@ def test_a_monster_with_lore_trains_on_in_character(tmp_path):
     policy = load_monster(tmp_path / "hard").find_origin().config.policy
     assert (result["round"], policy.name, policy.lore_target) == (1, "ppo-lagrangian", 0.9)
     assert column(tmp_path / "hard/round-1", "train/pool_lowest")[-1] < 0.5
+
+
+@pytest.mark.parametrize(
+    ("wins", "adherence", "target", "lost"),
+    [
+        (0.78, 0.93, 0.95, None),
+        (0.76, 1.0, 0.95, "ordinary wins fell from 80.0% to 76.0%"),
+        (0.9, 0.91, 0.95, "lore adherence fell from 100.0% to 91.0%"),
+        (0.9, 0.5, None, None),
+    ],
+)
+def test_what_a_round_may_lose(wins, adherence, target, lost):
+    first = Round(round=0, pool=0, monster_wins=0.8, lore_adherence=1)
+    played = Round(round=1, pool=1, monster_wins=wins, lore_adherence=adherence)
+    reason = reason_to_set_aside(first, played, 0.03, target)
+    assert lost in reason if lost else reason is None
+
+
+def test_a_league_of_format_1_resumes(mended, tmp_path):
+    out = shutil.copytree(mended[0], tmp_path / "stored")
+    shutil.copy(ROOT / "tests/fixtures/league-1.json", out / "league.json")
+    result = league(out, "--rounds=1", "--out", out, "--resume")
+    assert [each["passed"] for each in result["rounds"]] == [False, True]
+    assert (result["fights"], result["threshold"]) == (16, 0.5)

@@ -19,6 +19,7 @@ from tiltyard.monsters.game.observations import Observer
 from tiltyard.monsters.game.tactic_table import CompiledClause, TacticTable, choose_by_tactic
 from tiltyard.monsters.playtest.simulation import Simulation, load_monster
 from tiltyard.monsters.redteam.compiled_monster import CompiledMonster, with_compiled_monster
+from tiltyard.monsters.redteam.playing import copies_quickly, play_exploits
 from tiltyard.monsters.redteam.pool import as_many_as_fit, strong_and_unlike
 from tiltyard.monsters.rules.conditions import parse_condition
 from tiltyard.monsters.runtime.monster import Cause
@@ -94,6 +95,24 @@ def test_the_compiled_monster_plays_as_the_runtime_does(tmp_path, cause):
 
     assert (expected := decisions(loaded)) == decisions(fast)
     assert any(cause in causes for _, causes in expected)
+
+
+def test_fights_go_on_as_before_in_a_smaller_game(monkeypatch):
+    mighty = {"env.kwargs.settings": {"players": 4, "might": 10}}  # They end a fight in seconds.
+    loaded, sizes = load_monster(arena_bundle(), mighty), []
+    assert (copies_quickly(loaded), copies_quickly(load_monster(ogre() / "run"))) == (True, False)
+    keep_only = Simulation.keep_only
+    monkeypatch.setattr(
+        Simulation, "keep_only", lambda self, rows: (sizes.append(len(rows)), keep_only(self, rows))
+    )
+    exploits = [
+        Exploit(id=do, tactic=[{"when": "recent.Guard < 0.15 and last.Hold < 1", "do": do}])
+        for do in ("Guard", "Hold")
+    ]
+    given = with_compiled_monster(loaded), "players", exploits, loaded.setup.fight_specs(range(32))
+    whole, shrunk = play_exploits(*given), play_exploits(*given, shrinks=True)
+    assert len(sizes) > 1
+    assert all(map(np.array_equal, whole, shrunk))
 
 
 def test_a_weaker_tactic_that_plays_otherwise_comes_before_a_near_copy():

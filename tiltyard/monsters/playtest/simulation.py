@@ -7,7 +7,7 @@ clocks and rule penalties, and no side can be taken over.
 
 import re
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -205,14 +205,17 @@ class Simulation:
         self.active, self.ticks = np.ones(count, bool), np.zeros(count, int)
         self.winners = np.full(count, Game.PLAYING)  # It stays so if the fight is cut off.
         self.returns = np.zeros((count, len(loaded.declaration.sides)))
-        self.game = loaded.setup.source.open(count)
-        seeds, settings = zip(*specs, strict=True)
-        self.game.reset(np.arange(count), np.array(seeds), settings)
+        self._start_game(specs)
         self.recordings: list[Recording] = []
         for row, spec in enumerate(specs if recorded else ()):
             scene = {"settings": dict(spec.settings), "scenery": list(self.game.scenery(row))}
             info = FightInfo(bundle=loaded.monster.id, level=level, seed=spec.seed, **scene)
             self.recordings.append(Recording(info))
+
+    def _start_game(self, specs: Sequence[FightSpec]) -> None:
+        self.game, self._specs = self.loaded.setup.source.open(len(specs)), specs
+        seeds, settings = zip(*specs, strict=True)
+        self.game.reset(np.arange(len(specs)), np.array(seeds), settings)
 
     def default_actions(self) -> Array:
         """Return [fights, sides] actions that leave the monster free and the others scripted."""
@@ -223,7 +226,8 @@ class Simulation:
 
         `set_actions` may overwrite the actions before each step, and `on_step` is called after it.
         """
-        with wrap_user_errors("game"), closing(self.game), one_thread():
+        with wrap_user_errors("game"), ExitStack() as ending, one_thread():
+            ending.callback(lambda: self.game.close())  # `keep_only` may replace the game.
             while self.active.any():
                 actions = self.default_actions()
                 if set_actions:
@@ -232,6 +236,15 @@ class Simulation:
                 if on_step:
                     on_step(self)
         return self
+
+    def keep_only(self, rows: Array) -> None:
+        """Go on with these fights alone, in a smaller game. It must be one that can copy them."""
+        with closing(self.game) as whole:
+            self._start_game([self._specs[row] for row in rows])
+            self.game.copy_from(whole, rows)
+        self.npcs, self.active, self.ticks = self.npcs[rows], self.active[rows], self.ticks[rows]
+        self.winners, self.returns = self.winners[rows], self.returns[rows]
+        self.recordings = [self.recordings[row] for row in rows] if self.recordings else []
 
     def step(self, actions: Array, states: StateBatch | None = None) -> None:
         """Play one tick. An illegal action is replaced with the side's default."""

@@ -127,8 +127,9 @@ def harden(
             warnings.warn(f"{exploit.id} wins no fight against this monster.", stacklevel=1)
     with tempfile.TemporaryDirectory() as scratch:
         merged = Path(scratch, FILE)
-        listed = [*file.listed, *earlier_exploits(origin.setup, side)]
-        merged.write_text(exploits_to_yaml(side, as_many_as_fit(listed)), "utf-8")
+        earlier = earlier_exploits(origin.setup, side)
+        both = exploits_to_yaml(side, as_many_as_fit([*file.listed, *earlier])) if earlier else ""
+        merged.write_text(both or file.text, "utf-8")
         against = read_overrides({"env.kwargs.exploits": merged})
         train("harden", hardening_keys(origin) | against | keys, out=run, local=local)
 

@@ -184,7 +184,9 @@ class League:
             monster_wins=scores["success_rate"] or 0,
             lore_adherence=scores.get("lore_adherence"),
         )
-        if number and (why := self._reason_to_set_aside(played, loaded)):
+        first, most = self._folder.rounds[0] if number else played, self._settings.max_loss
+        target = getattr(loaded.find_origin().config.policy, "lore_target", None)
+        if why := reason_to_set_aside(first, played, most, target):
             self._log(f"Round {number} is set aside. {why}")
             return played.model_copy(update={"set_aside": why})
         seed = int(seeds.generator(self._config.seed, "hunt", number).integers(_LEAST_SEED, 2**31))
@@ -196,21 +198,6 @@ class League:
         self._log(f"Round {number} {f'fails by {_listed(failures)}' if failures else 'passes'}.")
         verdict = {"seed": seed, "win_rates": report["win_rates"], "failures": failures}
         return played.model_copy(update=verdict)
-
-    def _reason_to_set_aside(self, played: Round, loaded: LoadedMonster) -> str | None:
-        first, most = self._folder.rounds[0], self._settings.max_loss
-        scores = {"ordinary wins": (first.monster_wins, played.monster_wins)}
-        target = getattr(loaded.find_origin().config.policy, "lore_target", None)
-        was, now = first.lore_adherence or 0, played.lore_adherence
-        if target and now is not None and now < target - most:  # Training asks for no more.
-            scores["lore adherence"] = was, now
-        for name, (before, after) in scores.items():
-            if after < before - most:
-                return (
-                    f"Its {name} fell from {before:.1%} to {after:.1%}, which is more than "
-                    f"{option(max_loss=f'{most:g}')} allows."
-                )
-        return None
 
     def _hunt(self, number: int, loaded: LoadedMonster, seed: int) -> None:
         folder, config = self._folder, self._config.model_copy(update={"seed": seed})
@@ -264,6 +251,22 @@ class League:
             rates[number] = play_exploits(loaded, side, exploits, specs).won.mean(1).tolist()
         rows = zip(exploits, rates[0], rates[folder.last_kept.round], strict=True)
         return [{"id": one.id, "before": before, "after": after} for one, before, after in rows]
+
+
+def reason_to_set_aside(
+    first: Round, played: Round, max_loss: float, lore_target: float | None
+) -> str | None:
+    """Say what a round has lost of the first one's ordinary play, if it is more than `max_loss`."""
+    scores = {"ordinary wins": (first.monster_wins, played.monster_wins)}
+    # Training asks for no more than its target, and a monster with no target has no character.
+    adherence = played.lore_adherence
+    if lore_target and adherence is not None and adherence < lore_target - max_loss:
+        scores["lore adherence"] = first.lore_adherence or 0, adherence
+    for name, (before, after) in scores.items():
+        if after < before - max_loss:
+            allowed = option(max_loss=f"{max_loss:g}")
+            return f"Its {name} fell from {before:.1%} to {after:.1%}, by more than {allowed}."
+    return None
 
 
 def _exploits_in(path: Path) -> Sequence[Exploit]:

@@ -8,11 +8,13 @@ import numpy as np
 from tiltyard.core.payloads import Array
 from tiltyard.monsters.bundles.game_setup import FightSpec
 from tiltyard.monsters.game.exploits import Exploit, ExploitOpponents
-from tiltyard.monsters.playtest.simulation import LoadedMonster, SetActions, Simulation
+from tiltyard.monsters.game.interface import Game
+from tiltyard.monsters.playtest.simulation import LoadedMonster, Simulation
 
 STUN_LOCK, OUT_OF_REACH, OUTPLAYED = "stun lock", "out of reach", "outplayed"
 _LOCKED_SHARE = 0.5  # A stun-locked monster is helpless in over this share of its ticks.
 _HARMLESS_SHARE = 0.25  # A harmless monster earns under this share of its usual reward.
+_SHRINKING_SHARE, _LEAST_DROPPED = 0.8, 16  # A new game is worth its start once so many have ended.
 
 
 class ExploitResults(NamedTuple):
@@ -45,42 +47,70 @@ class ExploitResults(NamedTuple):
 
 
 def play_exploits(
-    loaded: LoadedMonster, side: str, exploits: Sequence[Exploit], specs: Sequence[FightSpec]
+    loaded: LoadedMonster,
+    side: str,
+    exploits: Sequence[Exploit],
+    specs: Sequence[FightSpec],
+    *,
+    shrinks: bool = False,
 ) -> ExploitResults:
-    """Let each exploit play `side` in all these fights. With no exploit, play the side as usual."""
-    player = exploit_player(loaded, side, exploits, len(specs))
+    """Let each exploit play `side` in all these fights. With no exploit, play the side as usual.
+
+    If it `shrinks`, the fights that go on move to a smaller game, since those that have ended would
+    cost time in every tick. The results are the same.
+    """
+    player = ExploitPlayer(loaded, side, exploits, len(specs))
     all_specs = list(specs) * max(len(exploits), 1)
-    helpless, harm = np.zeros((2, len(all_specs)))
+    fights = np.arange(len(all_specs))  # of the simulation's rows
+    winners, ticks = np.zeros((2, len(fights)), int)
+    returns, helpless, harm = np.zeros((3, len(fights)))
     stuns = [n for n, name in enumerate(loaded.layout.own) if name.lower().startswith("self.stun")]
     number = loaded.declaration.number(side)
-    taken = np.zeros((len(all_specs), len(loaded.declaration.sides[side].actions) + 1), np.float32)
+    taken = np.zeros((len(fights), len(loaded.declaration.sides[side].actions) + 1), np.float32)
+
+    def note_ends(simulation: Simulation) -> None:
+        winners[fights], ticks[fights] = simulation.winners, simulation.ticks
+        returns[fights] = simulation.returns[:, number]
 
     def on_step(simulation: Simulation) -> None:
-        states = simulation.last[0]
-        is_stunned = (states.own[:, stuns] > 0).any(1)
-        helpless[simulation.stepped] += (states.legal.sum(1) <= 1) | is_stunned
-        harm[:] += simulation.rewards[:, simulation.side].clip(0)
-        taken[simulation.stepped, np.maximum(simulation.taken[simulation.stepped, number], -1)] += 1
+        nonlocal fights
+        states, rows = simulation.last[0], simulation.stepped
+        played, is_stunned = fights[rows], (states.own[:, stuns] > 0).any(1)
+        helpless[played] += (states.legal.sum(1) <= 1) | is_stunned
+        harm[played] += np.maximum(simulation.rewards[rows, simulation.side], 0)
+        taken[played, np.maximum(simulation.taken[rows, number], -1)] += 1
+        left = np.flatnonzero(simulation.active)
+        if shrinks and 0 < len(left) <= _SHRINKING_SHARE * len(fights) - _LEAST_DROPPED:
+            note_ends(simulation)
+            simulation.keep_only(left)
+            player.opponents.keep_only(left)
+            fights = fights[left]
 
-    simulation = Simulation(loaded, all_specs).play(player, on_step)
-    ends = simulation.winners == number, (simulation.winners >= 0) & (simulation.winners != number)
-    ticks = simulation.ticks
-    columns = *ends, simulation.returns[:, number], ticks, helpless / ticks, harm
+    note_ends(Simulation(loaded, all_specs).play(player, on_step))
+    ends = winners == number, (winners >= 0) & (winners != number)
+    columns = *ends, returns, ticks, helpless / ticks, harm
     habits = (taken / ticks[:, None]).reshape(-1, len(specs), taken.shape[1])
     return ExploitResults._make([*(column.reshape(-1, len(specs)) for column in columns), habits])
 
 
-def exploit_player(
-    loaded: LoadedMonster, side: str, exploits: Sequence[Exploit], each: int
-) -> SetActions:
-    """Let each exploit play `each` consecutive fights. With none, the side plays as usual."""
-    rules = loaded.rules if side == loaded.side_name else None
-    opponents = ExploitOpponents(loaded.declaration, side, max(len(exploits), 1) * each, rules)
-    opponents.add(exploits)
-    if exploits:
-        opponents.assigned = np.arange(len(exploits)).repeat(each)
+def copies_quickly(loaded: LoadedMonster) -> bool:
+    """Return whether the game has a sound `copy_from` of its own, which makes shrinking pay."""
+    copy_from = getattr(loaded.setup.source.maker, "copy_from", Game.copy_from)
+    return copy_from is not Game.copy_from and loaded.can_restore
 
-    def set_actions(simulation: Simulation, actions: Array) -> None:
-        actions[:, opponents.side] = opponents.act(simulation.game, simulation.active)
 
-    return set_actions
+class ExploitPlayer:
+    """Lets each exploit play `each` consecutive fights. With none, the side plays as usual."""
+
+    def __init__(
+        self, loaded: LoadedMonster, side: str, exploits: Sequence[Exploit], each: int
+    ) -> None:
+        rules = loaded.rules if side == loaded.side_name else None
+        count = max(len(exploits), 1) * each
+        self.opponents = ExploitOpponents(loaded.declaration, side, count, rules)
+        self.opponents.add(exploits)
+        if exploits:
+            self.opponents.assigned = np.arange(len(exploits)).repeat(each)
+
+    def __call__(self, simulation: Simulation, actions: Array) -> None:
+        actions[:, self.opponents.side] = self.opponents.act(simulation.game, simulation.active)

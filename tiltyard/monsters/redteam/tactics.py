@@ -21,7 +21,12 @@ from tiltyard.monsters.redteam.evolution import (
     evolve,
     sub_tactics,
 )
-from tiltyard.monsters.redteam.playing import ExploitResults, exploit_player, play_exploits
+from tiltyard.monsters.redteam.playing import (
+    ExploitPlayer,
+    ExploitResults,
+    copies_quickly,
+    play_exploits,
+)
 
 _Fitness = Callable[[ExploitResults], tuple[Array, list[str]]]  # each tactic's fitness and kind
 _SELECTION_FIGHTS, _MOST_REPLAYED = 64, 32  # fights
@@ -43,7 +48,7 @@ class TacticSearch:
         self._held_out = loaded.setup.fight_specs(config.held_out("red team"))
         self.usual = self.evaluate([])
         self.tried: dict[Tactic, tuple[int, int]] = {}
-        self._compiled = with_compiled_monster(loaded)
+        self._compiled, self._shrinks = with_compiled_monster(loaded), copies_quickly(loaded)
 
     def evaluate(self, exploits: Sequence[Exploit]) -> ExploitResults:
         """Play the exploits on the held-out fights."""
@@ -55,7 +60,8 @@ class TacticSearch:
 
     def try_out(self, exploits: Sequence[Exploit], count: int) -> ExploitResults:
         """Play the exploits on `count` new fights, against the monster's compiled form."""
-        return play_exploits(self._compiled, self.side, exploits, self.fresh_fights(count))
+        specs = self.fresh_fights(count)
+        return play_exploits(self._compiled, self.side, exploits, specs, shrinks=self._shrinks)
 
     def search(
         self, rounds: int, fitness_of: _Fitness, start: Sequence[Tactic] = ()
@@ -100,7 +106,7 @@ class TacticSearch:
         """
         shortest = np.lexsort((results.ticks[0], ~cases))[: min(cases.sum(), _MOST_REPLAYED)]
         specs = [self._held_out[i] for i in shortest]
-        player = exploit_player(self._loaded, self.side, exploits, len(specs))
+        player = ExploitPlayer(self._loaded, self.side, exploits, len(specs))
         simulation = Simulation(self._loaded, specs, recorded=True).play(player)
         row = int(np.lexsort((simulation.ticks, ~shows_flaw(simulation)))[0])
         if self.side_number == simulation.side:
