@@ -17,6 +17,8 @@ from tiltyard.policies.lm.linear import FastLinear
 PROMPTS = [np.arange(10, 19), np.arange(10, 19), np.array([40]), np.arange(30, 34)] * 2
 # These begin alike, and one is the beginning of another.
 ALIKE = [np.array([5, 6, 7, 8, *rest]) for rest in ([9, 10, 11], [9], [20, 10], [9, 10, 11])]
+# Most of each is a system prompt.
+INSTRUCTED = [np.concatenate([np.arange(41, 59), prompt]) for prompt in PROMPTS]
 pytestmark = pytest.mark.filterwarnings("ignore:.*cannot share a group")
 
 ENDS = range(60, 75)  # so many that rows end at different steps
@@ -78,7 +80,19 @@ def test_the_beginning_that_prompts_share_goes_through_the_model_once():
     assert seen[-1][:9] == [5, 6, 7, 8, 9, 10, 8, 8, 20]  # A prompt's last token opens its tail.
 
 
-@pytest.mark.parametrize("prompts", [PROMPTS, ALIKE])
+def test_a_micro_batch_counts_the_shared_beginning_once():
+    network = blueprint("llama", {"policy.micro_batch_tokens": 40}).network()
+
+    def sizes(firsts):
+        prompts = [np.array([first, *range(41, 60), 7 + n, 6, 6]) for n, first in enumerate(firsts)]
+        units = [[TokenSequence.of(prompt, np.array([8, 9]))] for prompt in prompts]
+        return list(map(len, network.micro_batches(units)))
+
+    assert sizes([5] * 6) == [4, 2]  # 20 tokens are shared, and each sequence adds 5.
+    assert sizes([5, 5, 6, 6]) == [2, 2]
+
+
+@pytest.mark.parametrize("prompts", [PROMPTS, ALIKE, INSTRUCTED])
 @pytest.mark.parametrize("architecture", ["gpt2", "llama"])
 def test_the_shared_prompt_and_checkpointing_change_no_sample_and_no_gradient(
     architecture, prompts, monkeypatch

@@ -233,7 +233,7 @@ def _deduplicate(prompts: Sequence[Array]) -> tuple[list[Array], list[int]]:
     return list(by_content.values()), [indices[prompt.tobytes()] for prompt in prompts]
 
 
-def _shared_length(prompts: Sequence[Array]) -> int:
+def shared_length(prompts: Sequence[Array]) -> int:
     """Count the first tokens that all prompts have in common. Each keeps its last for itself."""
     most = max(0, min(map(len, prompts)) - 1)
     beginnings = np.stack([prompt[:most] for prompt in prompts])
@@ -268,19 +268,32 @@ class _PromptLayout:
     """
 
     def __init__(self, prompts: Sequence[Array], device: torch.device) -> None:
-        self.lengths, shared = np.array(list(map(len, prompts))), _shared_length(prompts)
+        self.lengths, shared = np.array(list(map(len, prompts))), shared_length(prompts)
         own = [prompts[0], *(prompt[shared:] for prompt in prompts[1:])]
         self.ids, self.ends = np.concatenate(own), np.cumsum(list(map(len, own)))
         self.indices, self.real = _pad_indices(self.ends - self.lengths, self.lengths, device)
         self.indices[1:, :shared] = self.indices[0, :shared]
         is_own = self.real.clone()
         is_own[1:, :shared] = False
-        self._kept = is_own.flatten().nonzero()[:, 0]
-        self.positions = self._kept.cpu().numpy() % is_own.shape[1]
+        self.positions = is_own.nonzero()[:, 1].cpu().numpy()
+        # A long beginning attends once, apart. The rest then needs a mask, which doubles its cost.
+        longest = is_own.shape[1]
+        self._apart = shared if len(prompts) > 1 and 2 * shared > longest else 0
+        self._kept = is_own[:, self._apart :].flatten().nonzero()[:, 0]
+        self._mask = None
+        if self._apart:
+            self._mask = is_own.new_ones(longest - shared, longest).tril(shared)
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
-        query, key, value = (_gather(flat, self.indices) for flat in (query, key, value))
-        return _attend(query, key, value, None, scale).index_select(0, self._kept)
+        asking = _gather(query, self.indices[:, self._apart :])
+        seen = _gather(key, self.indices), _gather(value, self.indices)
+        rest = _attend(asking, *seen, self._mask, scale).index_select(0, self._kept)
+        if not self._apart:
+            return rest
+        query, key, value = (
+            flat[None, : self._apart].transpose(1, 2) for flat in (query, key, value)
+        )
+        return torch.cat([_attend(query, key, value, None, scale), rest])
 
 
 class _CompletionLayout:
@@ -382,7 +395,9 @@ def _attend(
     query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float | None
 ) -> Tensor:
     """Return [runs * longest, heads, width]. Attention is causal where there is no mask."""
-    if (sharing := query.shape[1] // key.shape[1]) > 1:
+    # A GPU's kernel for masks needs a key head for each query head. A CPU's shares them itself.
+    if (sharing := query.shape[1] // key.shape[1]) > 1 and not query.is_cpu:
         key, value = key.repeat_interleave(sharing, 1), value.repeat_interleave(sharing, 1)
-    mixed = scaled_dot_product_attention(query, key, value, mask, 0, mask is None, scale=scale)
+    options: dict[str, Any] = {"scale": scale, "enable_gqa": key.shape[1] < query.shape[1]}
+    mixed = scaled_dot_product_attention(query, key, value, mask, 0, mask is None, **options)
     return mixed.transpose(1, 2).flatten(0, 1)

@@ -245,17 +245,27 @@ class _BatchSize:
         self._shares_prompts = shares_prompts
         self._prompts: set[bytes] = set()
         self._packed = self._rows = self._longest = 0
+        self._beginning: Array | None = None  # All prompts share it, so it counts once.
 
     def add(self, sequences: _Batch) -> int:
         for seq in sequences:
-            is_new = (content := seq.prompt.tobytes()) not in self._prompts
-            self._prompts.add(content)
-            self._packed += len(seq.tokens) + is_new * len(seq.prompt)
+            if (content := seq.prompt.tobytes()) not in self._prompts:
+                self._prompts.add(content)
+                self._packed += len(seq.prompt)
+                self._narrow_beginning(seq.prompt)
+            self._packed += len(seq.tokens)
             self._rows += 1
             self._longest = max(self._longest, len(seq.prompt) + len(seq.tokens))
         padded = self._rows * self._longest
+        shared = 0 if self._beginning is None else len(self._beginning)
+        packed = self._packed - (len(self._prompts) - 1) * shared
         # Attention pads in any case, and a padded token costs it about an eighth of a whole one.
-        return max(self._packed, padded // 8) if self._shares_prompts else padded
+        return max(packed, padded // 8) if self._shares_prompts else padded
+
+    def _narrow_beginning(self, prompt: Array) -> None:
+        known = prompt if self._beginning is None else self._beginning
+        # The last token opens the tail, and the one before it is never shared.
+        self._beginning = prompt[: forward.shared_length([np.append(known, 0), prompt[:-1]])]
 
 
 def token_counts(batches: Sequence[_Batch]) -> list[int]:
