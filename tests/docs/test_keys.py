@@ -23,6 +23,7 @@ from tiltyard.monsters.game.env import GameEnvBase
 from tiltyard.monsters.game.match import MatchConfig
 from tiltyard.monsters.pipeline.generate import GenerateRun
 from tiltyard.monsters.pipeline.planner_stages import CurateRun
+from tiltyard.monsters.workloads.text import GameTaskConfig
 from tiltyard.policies.lm.config import TextConfig
 from tiltyard.workloads.control.config import ControlRun
 from tiltyard.workloads.imitation.workload import ImitationRun
@@ -130,6 +131,7 @@ def scopes():
         yield name, ([*pages, *["language-models.md"] * is_text], keys, settings)
     yield "generate", (["monsters.md"], defaults(GenerateRun), ())
     yield "curate", ([], defaults(CurateRun), ())
+    yield "a game's task", ([], defaults(GameTaskConfig, "task."), ())
     for section, prefix in loose_sections():
         yield section.__name__, ([], defaults(section, prefix), ())
 

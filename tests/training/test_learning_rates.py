@@ -94,4 +94,5 @@ def test_a_rate_that_is_given_as_0_is_kept(run, rate):
 def test_no_shipped_rate_falls_to_0_at_a_count_of_its_own():
     keys = [one for path in shipped_recipes().values() for one in read_recipe(path).keys.items()]
     schedules = [one for key, one in keys if key.endswith("policy.lr") and isinstance(one, dict)]
-    assert {tuple(one) for one in schedules if one["end"] == 0} == {("start", "end")}
+    given = {key for one in schedules if one["end"] == 0 for key in one}
+    assert given - {"warmup"} == {"start", "end"}

@@ -212,9 +212,12 @@ class ExpertIterationCollect(TextCollect[ExpertIterationConfig]):
         self, move: int, reason: tuple[str, str], changes: tuple[int, ...]
     ) -> "_Reply":
         expected = {name: CHANGES[n] for name, n in zip(self._moves.stakes, changes, strict=True)}
-        text = prompts.write_reply(self._moves, move, reason, expected)
+        whole = prompts.write_reply(self._moves, move, reason, expected)
+        text = self._prompter.written(whole)
         prompt = self.task.prompt(Problem(Example(prompts.QUESTION)))
         ((_, ids),) = self.chat.encode_completions([(prompt, text)])
+        if text != whole:  # A terse reply is nothing but the move.
+            return _Reply(move, text, ids, len(ids))
         last = len(OPEN + prompts.describe_move(self._moves, move).rstrip()) - 1
         return _Reply(move, text, ids, self.chat.token_at(prompt, ids.tolist(), last) + 1)
 

@@ -105,7 +105,7 @@ class GameTask:
         return self._messages(str(problem.example.prompt))
 
     def _messages(self, text: str) -> Messages:
-        return [*self._opening, {"role": "user", "content": text}]
+        return [*self._opening, {"role": "user", "content": self.prompter.shown(text)}]
 
     def demonstration(self, problem: Problem) -> list[PromptCompletion]:
         """Return the prompt of a planner's step, with the planner's reply to it."""
@@ -114,7 +114,7 @@ class GameTask:
         if self._plain_thoughts and '"because": "model"' in step.text:
             move, _ = moves.read(step_rewards.find_action(step.text) or {})
             thought = describe_move(moves, move)
-        return [(self.prompt(problem), f"{OPEN}{thought}{CLOSE}{step.text}")]
+        return [(self.prompt(problem), self.prompter.written(f"{OPEN}{thought}{CLOSE}{step.text}"))]
 
     def next_prompts(self, episodes: Sequence[Episode]) -> list[Messages | None]:
         """Play each model's step, unmasked, and return its next prompt, or None at the end."""
@@ -198,21 +198,25 @@ class GameTask:
 
     def _step(self, episode: Episode, check: StepCheck | None) -> Score:
         """Score one reply against the planner's step. A reply with no action scores 0."""
-        reply = episode.replies[0]
-        step = strip_thoughts(reply.text)
-        start = step_rewards.step_start(reply.text)
-        wanted = step_rewards.find_action(episode.problem.example.steps[0].text) or {}
+        reply, prompter = episode.replies[0], self.prompter
+        step = strip_thoughts(meant := prompter.meant(reply.text))
+        # The model is compared with as much of the planner's step as it is taught to write.
+        taught = prompter.meant(prompter.written(episode.problem.example.steps[0].text))
+        wanted = step_rewards.find_action(taught) or {}
         if (action := step_rewards.find_action(step)) is None:
-            return Score(0.0, dict.fromkeys(STEP_PARTS, 0))
+            unasked = {} if prompter.predicts else {"state": None}
+            return Score(0.0, {**dict.fromkeys(STEP_PARTS, 0), **unasked})
         move = self._move(action)
-        is_whole = bool(start) and not reply.cut_off and step_rewards.is_one_action(step)
+        has_thought = bool(step_rewards.step_start(meant))
+        is_whole = has_thought and not reply.cut_off and step_rewards.is_one_action(step)
         terms: Metrics = {
             "similarity": step_rewards.action_similarity(action, wanted),
             "well_formed": float(is_whole and move[0] != NO_MOVE),
             "rules": float(check.fault in (None, "state")) if check else None,
-            "state": check.came_true if check else None,
+            "state": check.came_true if check and prompter.predicts else None,
         }
         alike = {"exact_match": action == wanted, "same_move": move == self._move(wanted)}
+        start = step_rewards.step_start(reply.text)
         return Score(step_rewards.composite(terms), terms | alike, start or 0)
 
 
@@ -270,10 +274,10 @@ class PlannerDataset:
             for number, row in enumerate(self._rows(part), 1)
         ]
 
-    def pairs(self) -> list[Example]:
-        """Return the chosen and rejected replies, for DPO."""
+    def pairs(self, written: Callable[[str], str]) -> list[Example]:
+        """Return the chosen and rejected replies for DPO, as the model is to write them."""
         return [
-            Example(row["prompt"], chosen=row["chosen"], rejected=row["rejected"])
+            Example(row["prompt"], chosen=written(row["chosen"]), rejected=written(row["rejected"]))
             for row in self._rows("pairs")
         ]
 

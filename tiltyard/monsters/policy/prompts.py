@@ -40,6 +40,9 @@ _FIELD = re.compile(r'(?= "(?:target|params|otherwise|timing|metadata|expected)"
 class GamePrompter:
     """Writes a game's states as prompts, and says which moves the rules and the lore allow."""
 
+    instruction = _TASK
+    predicts = True  # A reply says how it expects the stakes to change.
+
     def __init__(self, spec: GameSpec) -> None:
         self.spec, outline = spec, spec.outline
         self.moves = Moves(spec.side, outline)
@@ -66,11 +69,32 @@ class GamePrompter:
         example = self.moves.write(0, "model", dict.fromkeys(self.moves.stakes, "same"))
         names = {"species": self.spec.species, "game": self.spec.declaration.name}
         rules = [
-            f"{kind}: {rule.verb} {' or '.join(rule.actions)} when {rule.when}. {rule.reason}"
+            f"{kind}: {' '.join(self.describe_rule(rule).splitlines())}"
             for kind, book in (("Rule", self.rules), ("Lore", self.lore))
             for rule in book.rules
         ]
-        return "\n".join([_TASK.format(example=example, **names), *rules])
+        return "\n".join([self.instruction.format(example=example, **names), *rules])
+
+    def describe_rule(self, rule: Rule) -> str:
+        """Return a rule or a behaviour as the system prompt states it."""
+        return f"{rule.verb} {' or '.join(rule.actions)} when {rule.when}. {rule.reason}"
+
+    def is_own_system(self, text: str) -> bool:
+        """Say whether `system` has written this, perhaps for another species, rules or lore."""
+        opening = ".*".join(map(re.escape, re.split(r"\{\w+\}", self.instruction)))
+        return bool(re.fullmatch(rf"{opening}(\n(Rule|Lore): .*)*", text))
+
+    def shown(self, prompt: str) -> str:
+        """Return one of `prompts` as the model reads it."""
+        return prompt
+
+    def written(self, reply: str) -> str:
+        """Return a whole reply as the model is to write it."""
+        return reply
+
+    def meant(self, reply: str) -> str:
+        """Return what the model has written as a whole reply."""
+        return reply
 
     def _levels(self, features: Array) -> Array:
         """Return [rows, facts]: each fact as a whole number of its rounding steps."""

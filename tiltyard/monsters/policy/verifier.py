@@ -310,7 +310,7 @@ def check_replies(
     """Check each reply's schema, and its move against the rules and the lore."""
     allowed = prompter.allowed(features, masks)
     in_character = prompter.in_character(features, masks)
-    checks = [_read_step(prompter, reply) for reply in replies]
+    checks = [_read_step(prompter, prompter.meant(reply)) for reply in replies]
     for row, check in enumerate(checks):
         if check.fault is None and not in_character[row, check.move]:
             check.fault = "character" if allowed[row, check.move] else "rules"

@@ -11,8 +11,10 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from pydantic import Field
 
 from tiltyard.actors.evaluator import EVAL_METRICS, Evaluation
+from tiltyard.core import seeds
 from tiltyard.core.errors import BadInput
 from tiltyard.core.options import option
 from tiltyard.core.payloads import Tally
@@ -25,6 +27,8 @@ from tiltyard.monsters.policy.expert_iteration import (
 )
 from tiltyard.monsters.policy.game_task import GameTask, PlannerDataset
 from tiltyard.monsters.policy.prompts import GamePrompter, tokenizer_phrases
+from tiltyard.monsters.policy.terse import TersePrompter
+from tiltyard.monsters.policy.varied_habits import vary_habits
 from tiltyard.monsters.workloads.artefacts import read_game_rows
 from tiltyard.monsters.workloads.config import GameConfig, rules_events
 from tiltyard.monsters.workloads.text_plans import ExpertPlan, GameTextPlan
@@ -50,11 +54,21 @@ _MEASURED = 32  # This many steps are measured for length, and replayed to check
 _SPARE = 1.25  # A fight may bring a longer prompt than any in the data.
 
 
+class GameTaskConfig(TaskConfig):
+    """The `task.*` keys, with those that only a game has."""
+
+    terse: bool = False
+    varied_habits: float = Field(0.0, ge=0, le=1)  # a share of the steps that `sft` learns
+
+
 class GameTextRun(GameConfig, TextRun):
     """The config of a language model in a game. The game's verifier is its reward."""
 
+    task: GameTaskConfig
+
     def _resolved(self) -> Self:
-        plain = TaskConfig(data=self.task.data, system=self.task.system, step_reward="composite")
+        own = self.task.model_dump(include={"data", "system", "terse", "varied_habits"})
+        plain = GameTaskConfig(**own, step_reward="composite")
         if self.task.step_weight == 0.2:  # Runs of format 1 hold this, and a game never uses it.
             plain = plain.model_copy(update={"step_weight": 0.2})
         given = self.task.model_copy(update={"step_reward": self.task.step_reward or "composite"})
@@ -80,7 +94,10 @@ class GameTextWorkload(TextWorkload[GameTextRun]):
         model.check_replay(held_out)
         longest = model.longest(steps)
         dataset_type = spec.policy.dataset_type(config.policy, task)
-        if dataset_type == "pair" and not (steps := dataset.pairs()):
+        if config.task.varied_habits and config.policy.name == "sft":
+            rng = seeds.generator(config.seed, "varied habits")
+            steps = vary_habits(task.prompter, steps, config.task.varied_habits, rng)
+        if dataset_type == "pair" and not (steps := dataset.pairs(task.prompter.written)):
             raise BadInput(f"{config.task.data} has no preference pairs: raise generate.variants.")
         examples = task.fights(dataset.training_seeds()) if dataset_type == "outcome" else steps
         files = game.files_to_keep
@@ -180,11 +197,15 @@ class GameLanguageModel:
     @classmethod
     def of(cls, config: GameTextRun, game: GameSpec | None = None) -> Self:
         """Size the model for `game`, or for the game that the config names."""
-        prompter = GamePrompter(game or GameSpec.find(config.env, config.rules))
         policy, is_tiny = config.policy, _takes_phrases(config.policy)
+        if is_tiny and config.task.terse:
+            raise BadInput(f"{policy.model} has a token for each phrase already: drop task.terse.")
+        prompter_type = TersePrompter if config.task.terse else GamePrompter
+        prompter = prompter_type(game or GameSpec.find(config.env, config.rules))
         if is_tiny:
             policy = _with_phrases(policy, tokenizer_phrases(prompter))
-        elif config.task.system is None:
+        elif config.task.system is None or prompter.is_own_system(config.task.system):
+            # A run stores the prompt that it was given, which must not hide a changed lore.
             config = config.changed("task", system=prompter.system)
         task = GameTask(prompter, config.task.system, plain_thoughts=is_tiny)
         return cls(config, task, ModelSpec.of(policy, config.seed))
