@@ -26,7 +26,8 @@ scores: setup .venv-peers/.installed  ## The shipped recipes on three seeds each
 	missed=0; for part in scores published sac pixels self_play demonstrations racing arena monster \
 		families teachers godot shipping red_team text_scores thinking pretrained distillation \
 		rewards sampling_server lore_reading lore_search; do \
-		$(BIN)/python -m benchmarks.$$part || missed=1; done; exit $$missed
+		$(BIN)/python -m benchmarks.$$part || missed=1; done; \
+	$(BIN)/python -m benchmarks.monster_135m --again || missed=1; exit $$missed
 
 bench: setup .venv-peers/.installed  ## Speed, learning and memory, beside the peers; then the rest
 	$(BENCH) speed
