@@ -78,6 +78,7 @@ def test_the_studio_and_a_bundle_know_what_the_later_stages_came_from(plodder):
     loaded = load_monster(plodder)
     origin, version = loaded.find_origin(), status(plodder / "curate")["version"]
     assert data_provenance(origin.config, origin.run)["data_set"] == version
+    assert loaded.pipeline == plodder
 
 
 def test_a_habit_in_the_lore_alone_changes_the_distilled_policy(plodder, run):

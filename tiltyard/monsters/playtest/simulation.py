@@ -168,7 +168,7 @@ def _readable_origin(run: StrPath, keys: Keys, may_read: _MayRead) -> Origin:
     workload, stored = open_run(run, keys)
     config = workload.config
     if not (isinstance(config, GameRun) and has_game_network(config, stored.checkpoint)):
-        raise BadInput(f"{run} is not a monster: give a game's own network, from ppo or distil.")
+        raise BadInput(f"{run} is not a monster: it has not trained a game's own network.")
     config = config.with_kept_files(stored.source, keys)
     files = config.rules.file, *map(config.env.kwargs.get, declared("kept_arguments"))
     for file in filter(None, files):
@@ -179,11 +179,14 @@ def _readable_origin(run: StrPath, keys: Keys, may_read: _MayRead) -> Origin:
 
 
 def _pipeline_folder(run: RunFolder, may_read: _MayRead) -> Path | None:
-    teacher = (run.read_config().get("policy") or {}).get("teacher")
-    if not isinstance(teacher, str) or "://" in teacher:
+    """Return the run that has the monster's teacher, or else the stage that it went on from."""
+    config = run.read_config()
+    teacher = (config.get("policy") or {}).get("teacher")
+    if not isinstance(source := teacher or config.get("init"), str) or "://" in source:
         return None
-    candidates = run.path.parent / Path(teacher).name, Path(teacher)
-    return next((p.parent for p in candidates if may_read(p.parent) and p.is_dir()), None)
+    candidates = run.path.parent / Path(source).name, Path(source)
+    found = (p for p in candidates if may_read(p.parent) and p.is_dir())
+    return next((p.parent for p in found if teacher or RunFolder(p).stage_name()), None)
 
 
 class Simulation:
