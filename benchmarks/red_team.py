@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks import output
-from benchmarks.scores import run_tiltyard
+from benchmarks.scores import evaluated, run_tiltyard
 from benchmarks.vampire import FOLDER, KEY, vampire
 from tiltyard.monsters.rules.file import RuleFile
 
@@ -84,9 +84,12 @@ def main() -> int:
     lines = [_hunt_line("as shipped", first), ["the league", "", "", "", "", *times]]
     lines.append(_hunt_line("after the league", fresh))
     output.show("red team", ("", *WAYS, "fails", "seconds", "CPU seconds"), lines)
-    wins = league.result["monster_wins"]
+    # The league has chosen its rounds by its own ordinary fights, so these are others.
+    runs = hardened / "round-0", hardened
+    before, after = (evaluated(run, 0, "--episodes=1024")["success_rate"] for run in runs)
+    output.show("ordinary wins", ("before", "after"), [[f"{before:.3f}", f"{after:.3f}"]])
     is_in_time = league.seconds + fresh.seconds <= SECONDS
-    return int(not (fresh.result["passed"] and wins["after"] >= wins["before"] and is_in_time))
+    return int(not (fresh.result["passed"] and after >= before and is_in_time))
 
 
 if __name__ == "__main__":

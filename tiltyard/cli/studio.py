@@ -114,7 +114,8 @@ def harden(
 ) -> None:
     """Train a monster further against exploits, and compare it with before."""
     if exploits and re.match(r"[\w.]+=", exploits) and not os.path.exists(exploits):  # noqa: PTH110
-        exploits, overrides = None, [exploits, *(overrides or ())]
+        overrides = [exploits, *(overrides or ())]
+        exploits = None
     if rounds is None:
         if resume or threshold is not None or max_loss is not None:
             raise BadInput("--resume, --threshold and --max-loss are for a league: give --rounds.")

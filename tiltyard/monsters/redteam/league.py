@@ -105,6 +105,7 @@ def _prepare(
     config, keys = read_keys(settings.keys)
     loaded = load_monster(source, {key: keys[key] for key in keys if key.startswith(_GAME_KEYS)})
     # A mistake in a key of training would otherwise show only after the first hunt.
+    loaded.find_origin().config.refuse_held_out()
     keys = hardening_keys(loaded.find_origin()) | keys
     recipe = read_recipe_source("harden")[1].with_overrides(keys)
     refuse_unused_keys([configure_new(recipe, find_init(keys))], recipe.overrides)
@@ -175,8 +176,8 @@ class League:
     def _judge(self, number: int) -> Round:
         """Score a round's ordinary play, and hunt it unless that sets it aside."""
         loaded = load_monster(self._folder.run(number))
-        first = self._config.held_out("hardening").start
-        fights = range(first, first + _ORDINARY_FIGHTS * self._config.fights)
+        start = self._config.held_out("hardening").start
+        fights = range(start, start + _ORDINARY_FIGHTS * self._config.fights)
         scores = evaluate_monster(loaded.monster, loaded.setup, fights)
         played = Round(
             round=number,
