@@ -56,7 +56,9 @@ def _plain_targets(trial: dict) -> Iterator[Target]:
     players = trial["players"]
     rlvr, random = players["rlvr"], players["random"]["success_rate"]
     lost = rlvr["success_rate"] - players["distil"]["success_rate"]
-    for stage in ("sft", "srl", "rlvr"):  # The later two leave the planner's steps for better ones.
+    similarity = players["sft"]["similarity"]
+    yield "similarity of sft, over 0.85", similarity, similarity > 0.85
+    for stage in ("srl", "rlvr"):  # These leave the planner's steps for better ones.
         yield f"similarity of {stage}", players[stage]["similarity"], None
     yield "similarity of one constant step", trial["floor"], None
     yield "RLVR wins, 0.9 or more", rlvr["success_rate"], rlvr["success_rate"] >= 0.9
