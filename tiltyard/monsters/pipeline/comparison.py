@@ -178,7 +178,9 @@ def _plays_same_game(config: Mapping[str, Any], stage: Mapping[str, Any]) -> boo
 
     def game_of(values: Mapping[str, Any]) -> Keys:
         env, used = values["env"], values.get("rules", {}).get("used") or {}
-        game = {"files": env.get("files"), "settings": env["kwargs"].get("settings")}
+        # A species is written anew whenever it is read, so its copy has another digest.
+        files = (env.get("files") or {}) | {"species": None}
+        game = {"files": files, "settings": env["kwargs"].get("settings")}
         return merge(game) | {"rules": used.get("sha256"), "seed": values["seed"]}
 
     ours = game_of(config)
