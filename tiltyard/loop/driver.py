@@ -192,7 +192,8 @@ class Driver:
             pending = self._evaluations.start(counters, Broadcast(best.update, best.weights))
             if evaluation := self._wait_for_evaluation(pending):
                 self._recorder.save_best(counters, best.weights, evaluation)
-                self._evaluations.top_score = evaluation.mean_return
+                top_score = None if evaluation.shortfall else evaluation.mean_return
+                self._evaluations.top_score = top_score
                 self._recorder.log_event(
                     "note",
                     f"The best weights, of update {best.update:,}, were scored again for this "
