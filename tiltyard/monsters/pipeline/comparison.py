@@ -124,7 +124,7 @@ class Comparison:
         yield {"name": "random", "kind": "random"} | scores
         for name in self.folder.stage_names():
             if row := self._stage_row(name):
-                yield {"name": name, "kind": "stage", "page": f"{name}/report.html"} | row
+                yield {"name": name, "kind": "stage", "page": f"{name}/report.html", **row}
         for name, kind in others:
             scores = self._score_side_run(self.folder.stage(kind))
             yield {"name": name, "kind": kind, "page": f"{kind}/report.html"} | scores

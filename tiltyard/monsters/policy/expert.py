@@ -142,7 +142,7 @@ class Practice:
     def play(self, expert: Expert) -> tuple[PracticeSteps, list[bool]]:
         """Play on, and return the steps, and whether each fight that ended was won."""
         match, moves = self._match, self._prompter.moves
-        chosen, ticks, wins = [], [], []
+        chosen, ticks, wins = [], [], list[bool]()
         for _ in range(self._length):
             features, masks = match.observation[:2]
             is_due = (moves.actions(self._held, masks) == NO_MOVE) | moves.is_free(features, masks)

@@ -109,13 +109,13 @@ class ExpertIterationLearn(TextLearn[ExpertIterationConfig]):
     def _step(self, groups: Sequence[Group], lr: float) -> tuple[float, float]:
         """Return the loss for each state, and the gradient's norm."""
         own, network = groups[self.team.share(len(groups))], self.network
-        weights = np.concatenate([[], *(one.advantage for one in chain(*own))])  # type: ignore[arg-type]
+        weights = np.concatenate([[], *(one.advantage for one in chain(*own))])
         scaled = torch.tensor(weights / len(groups), dtype=torch.float32, device=network.device)
         batches = network.micro_batches([[one.sequences[0] for one in group] for group in own])
         total = scaled.new_zeros(())
         for batch, part in zip(batches, scaled.split(token_counts(batches)), strict=False):
             loss = -(part * network.forward(batch, temperature=1).log_probs).sum()
-            loss.backward()  # type: ignore[no-untyped-call]
+            loss.backward()
             total += loss.detach()
         self.team.sum(total)
         return total.item(), self.optimiser.apply(lr).item()

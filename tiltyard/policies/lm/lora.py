@@ -60,7 +60,7 @@ class LoRALinear(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         if self._is_quicker_merged(inputs):
-            weight = self.base.get_parameter("weight")
+            weight: Tensor = self.base.get_parameter("weight")
             weight = weight.T if isinstance(self.base, nn.Linear) else weight
             merged = torch.addmm(weight, self.lora_A.T, self.lora_B.T, alpha=self._scale)
             return nn.functional.linear(inputs, merged.T, self.base.bias)  # type: ignore[arg-type]
