@@ -71,6 +71,7 @@ stages:
       gae_lambda: 0.9
       target_kl: null
       normalise_rewards: true
+    env.kwargs.stagger: true
     env.count: 256
     curriculum.enabled: false
     collect: {actors: 1, steps: 64, max_lag: 1}

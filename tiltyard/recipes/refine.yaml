@@ -2,6 +2,8 @@
 extend: game
 env:
   id: tiltyard/Arena-v0
+  kwargs:
+    stagger: true  # Otherwise it tunes its opening to holds that a shipped monster does not get.
 policy:
   name: ppo-lagrangian
   lr: {start: 2e-3, end: 0}

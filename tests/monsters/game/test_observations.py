@@ -48,6 +48,15 @@ def test_each_level_chooses_on_its_own_clock():
     assert offered == [tactic, intent, tactic, intent, tactic, list(range(6)), tactic]
 
 
+@pytest.mark.parametrize(("seed", "held"), [(0, 5), (1, 4), (5, 0), (6, 5), (2**30 + 1, 5)])
+def test_stagger_cuts_only_the_first_hold_of_a_training_fight(seed, held):
+    env = ladder(stagger=True)
+    env.reset(seed=seed)
+    clock = env.unwrapped.outline.features.index("clock.intent")
+    left = [round(10 * env.step(STAY)[0][clock]) for _ in range(8)]
+    assert (left[0], max(left[1:])) == (held, 5)
+
+
 def test_a_hard_rule_cuts_a_held_intent_short(tmp_path):
     env = ladder(rules=write_rules(tmp_path, {"when": "world.time >= 1", "never": "Climb"}))
     env.reset(seed=0)

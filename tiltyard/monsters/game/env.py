@@ -85,7 +85,7 @@ class GameEnvBase(BuiltIn):
         self.render_mode = kwargs.pop("render_mode", None)
         if isinstance(rules, str | os.PathLike):
             rules = RuleFile.read(rules)
-        flags = "flat", "scripted", "hard_lore"
+        flags = "flat", "stagger", "scripted", "hard_lore"
         for flag in (key for key in flags if kwargs.get(key) not in (None, 0, 1)):
             raise BadInput(f"env.kwargs.{flag} should be true or false.")
         config = MatchConfig(**kwargs)._replace(rules=rules)

@@ -14,6 +14,7 @@ import numpy as np
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array, Metrics
+from tiltyard.core.seeds import TRAINING_SEEDS
 from tiltyard.envs.batch import info_of_env
 from tiltyard.monsters.game.adherence import COMMITTED_COUNTS, LoreAdherence, LoreJudge
 from tiltyard.monsters.game.declaration import Declaration
@@ -46,6 +47,7 @@ class MatchConfig(NamedTuple):
     lesson: str | None = None  # The default is the last lesson.
     settings: Any = None  # These override the settings of any lesson.
     flat: bool = False
+    stagger: bool = False  # Training fights have their first holds cut short, as in the runtime.
     scripted: bool = False  # The script plays this side too, whatever the actions.
     scenarios: ScenarioFile | None = None
     lore: RuleFile | None = None  # These behaviours are measured, and earn no reward.
@@ -90,6 +92,7 @@ class Match:
         self.game, self.declaration, sides = game, declaration, list(declaration.sides)
         side = declaration.find("side", config.side or sides[0])
         self.side, self._scripted = sides.index(side), config.scripted
+        self._is_staggered = config.stagger
         self._draw = config.settings_sampler(declaration)
         lesson = declaration.find("lesson", config.lesson or declaration.last_lesson)
         self.lessons = [lesson] * count
@@ -223,6 +226,8 @@ class Match:
             judge = self.lore.judge.judge
             verdict = self.observer.verdict or judge(seen.features, seen.masks, seen.fires)
             self.lore.add(verdict, allowed, playing, self.observer.clocks.memory["kept"] > 0)
+        if self._is_staggered:
+            self.observer.clocks.serials = np.where(self._seeds < TRAINING_SEEDS, self._seeds, 0)
         self.observer.clocks.tick(np.where(playing, allowed, -1))
         self.statistics.add(playing, allowed, judgement)
 

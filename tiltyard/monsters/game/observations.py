@@ -139,6 +139,7 @@ class ActionClocks:
         above = tree.nodes[: -len(tree.paths)]
         ticks = [0 if flat else math.ceil(side.hold_ms_of(node) / tick_ms) for node in above]
         self.holds = np.array(ticks, np.int64)  # for each node above the last level
+        self.serials = np.zeros(count, np.int64)  # These cut first holds, as in the runtime.
 
     def forget(self, rows: Array) -> None:
         """Clear the memory of fights that begin anew."""
@@ -158,7 +159,7 @@ class ActionClocks:
 
     def tick(self, actions: Array) -> None:
         """Record the actions, and advance the clocks. A row with a negative action is skipped."""
-        _tick(self.memory, self._ancestors, self.holds, actions)
+        _tick(self.memory, self._ancestors, self.holds, self.serials, actions)
 
 
 @inner
@@ -254,13 +255,15 @@ def _narrow(memory: Array, ancestors: Array, masks: Array) -> None:
 
 
 @compiled
-def _tick(memory: Array, ancestors: Array, ticks: Array, actions: Array) -> None:
+def _tick(memory: Array, ancestors: Array, ticks: Array, serials: Array, actions: Array) -> None:
     for row in range(len(memory)):
         own, action = memory[row], actions[row]
         if action < 0:
             continue
         for level in range(ancestors.shape[1] - 1):
             left = own.ticks_left[level] if level < own.kept else ticks[ancestors[action, level]]
+            if left and not own.count:
+                left -= serials[row] % left
             own.ticks_left[level] = max(left - 1, 0)
         for age in range(REMEMBERED - 1, 0, -1):
             own.recent[age] = own.recent[age - 1]
