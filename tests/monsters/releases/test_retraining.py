@@ -35,7 +35,9 @@ def test_a_child_wins_back_a_planted_drift_and_keeps_its_old_scores(run, tmp_pat
         setup = setup_of(bundle, **({"env.kwargs.settings": settings} if settings else {}))
         setup.play(runtime_of(bundle, telemetry=tmp_path / "logs"), setup.fight_specs(range(100)))
         places = "--registry", tmp_path / "registry", "--telemetry", tmp_path / "logs"
-        keys = as_arguments(LEARNING | {"stop.updates": 40, "policy.entropy_coef": 0.05})
+        # At so high a rate the last weights may be unlucky, so the best are chosen along the way.
+        keys = {"stop.updates": 40, "policy.entropy_coef": 0.05, "eval.every": 4}
+        keys = as_arguments(LEARNING | keys)
         options = "--out", tmp_path / "child", "--local", "--json"
         return json.loads(cli_here("retrain", "climber", *keys, *places, *options))
 
