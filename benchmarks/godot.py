@@ -25,7 +25,7 @@ from benchmarks.workloads import ROOT
 GODOT = os.environ.get("GODOT", "godot3-server")
 EXAMPLE = ROOT / "examples/godot"
 FIGHTS = "--episodes=500"
-WINS, WINS_IN_CHARACTER, ADHERENCE, BASELINE_WINS = 0.9, 0.75, 0.9, 0.5
+WINS, ADHERENCE, BASELINE_WINS = 0.9, 0.9, 0.5
 HEADERS = ("", "seed", "wins", "lore adherence", "steps", "s", "Godot's CPU, s", "holds")
 
 
@@ -68,7 +68,7 @@ def _score(seed: int, port: int, godot: psutil.Process) -> Iterator[list[str]]:
         steps = json.loads((last / "status.json").read_text())["steps"]
         found = evaluated(run, seed, FIGHTS, *lore)
         wins, kept = found["success_rate"], found["lore_adherence"]
-        holds = wins >= WINS if lore else wins >= WINS_IN_CHARACTER and kept >= ADHERENCE
+        holds = wins >= WINS and (bool(lore) or kept >= ADHERENCE)
         name = "plain PPO" if lore else "from lore"
         yield _line(name, seed, found, holds, f"{steps:,}", f"{seconds:.0f}", f"{busy:.0f}")
         lore = lore or (f"env.kwargs.lore={run / 'lore/lore.yaml'}",)

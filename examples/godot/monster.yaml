@@ -23,6 +23,6 @@ collect:
 eval:
   every: 50
 stop:
-  steps: 300_000
+  steps: 900_000
 targets:
-  success_rate: {min: 0.75}
+  success_rate: {min: 0.85}
