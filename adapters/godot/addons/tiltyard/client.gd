@@ -31,6 +31,7 @@ var _usual_pace = Compat.get_pace()
 var _is_fast = false
 var _redraw_at = 0
 var _last_heard = 0
+var _has_new_fights = false  # Godot first runs a new node in the next frame, so a tick must wait.
 
 
 func _init(declaration, scene):
@@ -76,11 +77,12 @@ func _process(_delta):
 
 # This runs before the fights' own scripts, and after the last frame's physics has reached them.
 func _physics_process(_delta):
+	_has_new_fights = false
 	for batch in _batches.values():
 		_send(batch.count_frame())
 	_connection.update()
 	_answer_requests()
-	while _connection.is_attached() and not _is_playing() and Compat.microseconds() < _redraw_at:
+	while _can_answer() and not _is_playing() and Compat.microseconds() < _redraw_at:
 		# The next request usually follows at once. The longer it takes, the less often we look.
 		OS.delay_usec(int(clamp((Compat.microseconds() - _last_heard) / 4.0, 100, 2000)))
 		_answer_requests()
@@ -95,8 +97,12 @@ func _is_playing():
 	return false
 
 
+func _can_answer():
+	return _connection.is_attached() and not _has_new_fights
+
+
 func _answer_requests():
-	while _connection.is_attached():
+	while _can_answer():
 		var request = _connection.receive()
 		if request == null:
 			break
@@ -115,6 +121,7 @@ func _answer(number, kind, request):
 			_batches[number] = Batch.new(self, number)
 		var batch = _batches[number]
 		_send(batch.answer(kind, request))
+		_has_new_fights = kind == Batch.Request.RESET
 		if batch.is_in_tick():
 			_screen.offer(batch.worlds[0])
 
