@@ -7,6 +7,9 @@ for each token, and it cannot put several adapters on one copy of a backbone as 
 import copy
 import math
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import torch
 from torch import Tensor, nn
@@ -38,6 +41,19 @@ def merge_lora(model: CausalLM, config: TextConfig, weights: Weights) -> None:
         down, up = (torch.tensor(weights[f"{name}.lora_{half}"]) for half in "AB")
         change = up @ down * (config.lora_alpha / config.lora_rank)
         layer.get_parameter("weight").add_(change if isinstance(layer, nn.Linear) else change.T)
+
+
+_may_merge = ContextVar("may_merge", default=False)
+
+
+@contextmanager
+def merging_allowed() -> Iterator[None]:
+    """Let layers merge their adapter for speed. That rounds otherwise, so only sampling does it."""
+    token = _may_merge.set(True)
+    try:
+        yield
+    finally:
+        _may_merge.reset(token)
 
 
 class LoRALinear(nn.Module):
@@ -72,7 +88,7 @@ class LoRALinear(nn.Module):
 
     def _is_quicker_merged(self, inputs: Tensor) -> bool:
         """With more rows than the layer is wide, merging costs less than a pass through A and B."""
-        if torch.is_grad_enabled() or not self._is_plain:
+        if not (_may_merge.get() and self._is_plain):
             return False
         is_exact = inputs.is_cpu and inputs.dtype == self.base.weight.dtype == torch.float32
         return is_exact and inputs.numel() > inputs.shape[-1] ** 2

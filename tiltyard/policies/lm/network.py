@@ -20,7 +20,7 @@ from tiltyard.policies.lm import forward
 from tiltyard.policies.lm.config import TextConfig
 from tiltyard.policies.lm.forward import TokenSampler
 from tiltyard.policies.lm.linear import use_fast_linear
-from tiltyard.policies.lm.lora import add_lora
+from tiltyard.policies.lm.lora import add_lora, merging_allowed
 from tiltyard.policies.lm.memory import LOGITS_AT_ONCE, MemoryPlan
 from tiltyard.policies.lm.nucleus import log_nucleus_mass
 from tiltyard.policies.lm.source import CausalLM, ModelSource
@@ -145,7 +145,7 @@ class LanguageModel(nn.Module):
     def generate(self, prompts: Sequence[Array], sampler: TokenSampler) -> None:
         """Generate a completion for each prompt. The sampler chooses the tokens and keeps them."""
         run = forward.packed_generate if self.shares_prompts else forward.padded_generate
-        with torch.no_grad(), self._autocast(), disable_cudnn_attention():
+        with torch.no_grad(), merging_allowed(), self._autocast(), disable_cudnn_attention():
             run(self.model, prompts, sampler)
 
 
