@@ -6,7 +6,7 @@ import pytest
 
 from tiltyard.actors.command import CommandActor, CommandSpec, RunLimits
 from tiltyard.core.payloads import Envelope, Tally, UpdateReport
-from tiltyard.monsters.workloads.text import _GameTextPlan
+from tiltyard.monsters.workloads.text_plans import GameTextPlan
 from tiltyard.policies.rlvr import RLVR, RLVRConfig
 
 SOUND = dict.fromkeys(
@@ -63,7 +63,7 @@ def test_a_cause_is_told_once_with_its_counts_and_its_key(shares, update, eviden
     assert key in message
     assert told(shares, resume_at=1) == told(shares, resume_at=3) == [(at, message)]
     if not shares["unscored"]:  # A game scores every fight, and refuses the keys of `task`.
-        ((_, in_a_game),) = told(shares, advice=_GameTextPlan.alert_advice)
+        ((_, in_a_game),) = told(shares, advice=GameTextPlan.alert_advice)
         assert evidence in in_a_game
         assert "task." not in in_a_game
 
@@ -101,7 +101,7 @@ def test_an_ending_says_what_to_try_whether_or_not_a_warning_did():
     futile = WRONG | TIED | {"dropped_groups": 1}
     (_, warning), (update, ending) = told(futile)
     assert (update, "warm up" in warning, "warm up" in ending) == (16, True, True)
-    assert "easier fights" in told(futile, advice=_GameTextPlan.alert_advice)[1][1]
+    assert "easier fights" in told(futile, advice=GameTextPlan.alert_advice)[1][1]
     ((update, ending),) = told(lambda update: OUTCOME if update == 1 else futile, updates=200)
     assert (update, "warm up" in ending) == (100, True)
 

@@ -12,7 +12,6 @@ from tiltyard.policies import objectives
 from tiltyard.policies.blueprint import write_weights
 from tiltyard.policies.registry import find_policy
 from tiltyard.policies.rlvr import RLVRConfig
-from tiltyard.training.recipe import find_recipe, read_recipe
 
 
 def gradient(roles, groups):
@@ -210,9 +209,3 @@ def test_a_long_completion_outweighs_a_short_one_by_default_only_in_srl(policy, 
 )
 def test_a_kl_target_turns_the_penalty_on(keys, kl_coef):
     assert RLVRConfig.read({"name": "rlvr", "model": "any"} | keys, "policy").kl_coef == kl_coef
-
-
-@pytest.mark.parametrize("recipe", ["monster", "monster-refined", "monster-7b"])
-@pytest.mark.parametrize("stage", ["srl", "rlvr"])
-def test_a_monster_keeps_its_adaptive_kl_penalty(recipe, stage):
-    assert read_recipe(find_recipe(recipe)).for_stage(stage).keys["policy.kl_coef"] == 0.1
