@@ -68,5 +68,5 @@ def main(source: str | None, bosses: list[int]) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--source", help="Another model of the arena's monster, such as a family")
-    parser.add_argument("--bosses", type=int, nargs="+", default=[1, 10, 20])
+    parser.add_argument("--bosses", type=int, nargs="+", default=[1, 10, 20, 50])
     main(**vars(parser.parse_args()))
